@@ -1,0 +1,1 @@
+//! The data directory and the key-value store.

@@ -1,0 +1,1 @@
+//! Functions and operators that the PE and the AMPs both run.

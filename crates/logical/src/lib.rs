@@ -1,0 +1,1 @@
+//! Queries to typed, optimized logical plans.

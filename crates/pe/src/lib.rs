@@ -1,0 +1,1 @@
+//! Sessions, running statements and system views.

@@ -1,0 +1,1 @@
+//! Statements to placed plans, and their EXPLAIN.

@@ -1,0 +1,1 @@
+//! One AMP's rows and its half of a commit.

@@ -1,0 +1,1 @@
+//! The commit log, snapshots, locks and membership.
