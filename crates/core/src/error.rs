@@ -89,10 +89,14 @@ codes! {
     TransactionFailed = "25P02",
     ReadOnlyTransaction = "25006",
     Protocol = "08P01",
+    BrokenConnection = "08P01",
     UndefinedStatement = "26000",
     UndefinedPortal = "34000",
     DuplicateStatement = "42P05",
+    DuplicatePortal = "42P03",
+    FinishedPortal = "55000",
     Authentication = "28P01",
+    UndefinedUser = "28000",
 
     // Trying again may work.
     Deadlock = "40P01" / 2631,
