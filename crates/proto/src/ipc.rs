@@ -9,9 +9,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use amphora_core::{Code, Error, Result};
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, MutableArrayData, make_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, MutableArrayData, UInt64Array, make_array,
+};
 use arrow::buffer::Buffer;
-use arrow::compute::{cast, concat_batches};
+use arrow::compute::{CastOptions, cast_with_options, concat_batches, take};
 use arrow::datatypes::{ByteViewType, DataType, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::convert::fb_to_schema;
@@ -128,14 +130,18 @@ fn compact(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     match array.data_type() {
         DataType::Utf8View => Ok(compact_views(array.as_string_view())),
         DataType::BinaryView => Ok(compact_views(array.as_binary_view())),
-        DataType::Dictionary(_, value_type) => {
-            let mut array = array.clone();
-            if array.as_any_dictionary().values().len() > array.len() {
-                // Arrow cannot build a dictionary of every type; those keep their unused values.
-                array = cast(&cast(&array, value_type)?, array.data_type()).unwrap_or(array);
-            }
+        DataType::Dictionary(key_type, _) => {
             let dictionary = array.as_any_dictionary();
-            Ok(dictionary.with_values(compact(dictionary.values())?))
+            let (keys, values) = (dictionary.keys(), dictionary.values());
+            if values.len() <= keys.len() {
+                return Ok(dictionary.with_values(compact(values)?));
+            }
+            // More values than rows: give each row a value of its own.
+            let values = compact(&take(values, keys, None)?)?;
+            let positions = UInt64Array::new((0..keys.len() as u64).collect(), keys.nulls().cloned());
+            let keys = cast_with_options(&positions, key_type, &CastOptions { safe: false, ..<_>::default() })?;
+            let data = keys.to_data().into_builder().data_type(array.data_type().clone());
+            Ok(make_array(data.child_data(vec![values.to_data()]).build()?))
         }
         nested if nested.is_nested() => {
             // Copying cuts each child down to the part that these rows use.
