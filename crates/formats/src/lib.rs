@@ -1,1 +1,26 @@
-//! Delimited text and Parquet to and from Arrow batches.
+//! Values and files to and from Arrow, by PostgreSQL's rules.
+//!
+//! | To | Use |
+//! |---|---|
+//! | read text as a type | [`parse_value`], [`parse_numeric`], [`parse_interval`], [`parse_array`], [`parse_intervals`] |
+//! | change an array's type | [`convert`] to store it, [`cast`] for CAST, [`conform`] if only the limits differ |
+//! | write values as text | [`TextEncoder`], [`to_text`] |
+//! | read COPY's text and CSV | [`Splitter`], then [`Chunk::parse`] on any thread |
+//! | write them | [`RowEncoder`] |
+//! | read a user's file | [`decode_text`], [`ParquetReader`] |
+
+mod decode;
+mod delimited;
+mod parquet_file;
+mod values;
+
+pub use decode::decode_text;
+pub use delimited::{
+    Chunk, ChunkParser, Columns, CopyOptions, DelimitedFormat, EncodedRows, Header, MAX_RECORD_BYTES, RowEncoder,
+    Splitter,
+};
+pub use parquet_file::ParquetReader;
+pub use values::{
+    RowError, TextEncoder, can_convert, cast, conform, convert, parse_array, parse_interval, parse_intervals,
+    parse_numeric, parse_value, to_text,
+};
