@@ -1,0 +1,406 @@
+//! The statements that Amphora runs.
+//!
+//! These are small and normalised: the spellings of PostgreSQL and Teradata arrive as one form, and
+//! every field must be honoured, because the parser refuses whatever has no field here. Queries and
+//! expressions stay as `sqlparser` trees. The parser checks form only; whatever needs the catalog,
+//! or relates one clause to another (the choice of a primary index, say), is the planner's job.
+
+use std::fmt;
+
+use amphora_core::{Check, Identity, Name, SqlType};
+use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
+
+/// One statement of a request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parsed {
+    pub statement: Statement,
+    /// The statement as it was written, without the semicolon and the comments around it.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    Query(Select),
+    Insert(Box<Insert>),
+    Update(Box<Update>),
+    Upsert(Box<Upsert>),
+    Delete(Box<Delete>),
+    Merge(Box<Merge>),
+    CopyFrom(CopyFrom),
+    CopyTo(CopyTo),
+    /// Holds a query, INSERT, UPDATE, upsert, DELETE or MERGE.
+    Explain {
+        analyze: bool,
+        statement: Box<Statement>,
+    },
+
+    CreateDatabase {
+        name: Name,
+        if_not_exists: bool,
+    },
+    DropDatabase {
+        names: Vec<Name>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    CreateTable(Box<CreateTable>),
+    DropTable {
+        names: Vec<TableName>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    CreateView(CreateView),
+    DropView {
+        names: Vec<TableName>,
+        if_exists: bool,
+        cascade: bool,
+    },
+    /// RENAME TABLE, and ALTER TABLE ... RENAME TO. A `to` without a database stays in that of `from`.
+    RenameTable {
+        from: TableName,
+        to: TableName,
+        if_exists: bool,
+    },
+    AlterTable {
+        table: TableName,
+        if_exists: bool,
+        actions: Vec<AlterAction>,
+    },
+    Truncate {
+        tables: Vec<TableName>,
+    },
+
+    /// BEGIN and START TRANSACTION. With `nests` it is Teradata's BT, which may be repeated.
+    Begin {
+        modes: TransactionModes,
+        nests: bool,
+    },
+    /// COMMIT and END. With `nests` it is Teradata's ET: it needs an open transaction, and only the
+    /// one that matches the first BT commits.
+    Commit {
+        nests: bool,
+    },
+    Rollback,
+    SetTransaction(TransactionModes),
+    /// SET SESSION CHARACTERISTICS AS TRANSACTION.
+    SetDefaultTransaction(TransactionModes),
+    /// LOCK TABLE. PostgreSQL's eight modes map to the weakest of ours that excludes as much.
+    Lock {
+        tables: Vec<TableName>,
+        mode: LockMode,
+        nowait: bool,
+    },
+
+    /// SET, and RESET of one setting. `name` is in lower case, and SET TIME ZONE sets `timezone`.
+    /// A list of values is joined with ", ". No value means the default.
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
+    ResetAll,
+    /// `name` is in lower case; SHOW TRANSACTION ISOLATION LEVEL shows `transaction_isolation`.
+    Show {
+        name: String,
+    },
+    ShowAll,
+    /// No name means ALL.
+    Deallocate {
+        name: Option<String>,
+    },
+    DiscardAll,
+    /// `DATABASE d` and `USE d`.
+    UseDatabase(Name),
+    /// CHECK TABLE, or without a table CHECK ALL TABLES.
+    Check {
+        table: Option<TableName>,
+    },
+    /// Ends a session.
+    AbortSession(u32),
+    /// Stops the statement that a session is running.
+    CancelSession(u32),
+}
+
+/// The name of a table or view.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableName {
+    pub database: Option<Name>,
+    pub name: Name,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.database {
+            Some(database) => write!(f, "{database}.{}", self.name),
+            None => write!(f, "{}", self.name),
+        }
+    }
+}
+
+/// A query, with the locks that it asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Select {
+    /// Holds no TOP and no locking clause, at any depth.
+    pub query: Box<Query>,
+    pub locks: Vec<Locking>,
+}
+
+/// A LOCKING modifier, or FOR UPDATE (a write lock on rows) or FOR SHARE (a read lock on rows).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Locking {
+    pub target: LockTarget,
+    pub mode: LockMode,
+    /// Fail rather than wait for the lock.
+    pub nowait: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockTarget {
+    /// The rows that the statement reads: their row hash if it names one, or else each table read.
+    Rows,
+    Table(TableName),
+}
+
+/// From weakest to strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LockMode {
+    Access,
+    Read,
+    Write,
+    Exclusive,
+}
+
+/// The table that a statement changes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub table: TableName,
+    pub alias: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Insert {
+    pub table: TableName,
+    /// Empty means the table's columns, in order.
+    pub columns: Vec<Name>,
+    pub source: InsertSource,
+    pub locks: Vec<Locking>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum InsertSource {
+    /// One or more rows, all of one length. None stands for DEFAULT.
+    Values(Vec<Vec<Option<Expr>>>),
+    DefaultValues,
+    Query(Box<Query>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub column: Name,
+    /// None stands for DEFAULT.
+    pub value: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub target: Target,
+    /// No column is assigned twice.
+    pub assignments: Vec<Assignment>,
+    /// The other tables. The target is not among them, even if Teradata's form listed it.
+    pub from: Vec<TableWithJoins>,
+    pub filter: Option<Expr>,
+    pub locks: Vec<Locking>,
+}
+
+/// `UPDATE ... ELSE INSERT`: the insert runs if the update finds no row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Upsert {
+    /// Has a filter, no other tables, and the locks of the whole statement.
+    pub update: Update,
+    /// One row of values. The planner checks that it names the table of the update.
+    pub insert: Insert,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delete {
+    pub target: Target,
+    /// The other tables.
+    pub using: Vec<TableWithJoins>,
+    pub filter: Option<Expr>,
+    pub locks: Vec<Locking>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merge {
+    pub target: Target,
+    pub source: TableFactor,
+    pub on: Expr,
+    /// At least one. For each row, the first clause that applies is the one that acts.
+    pub clauses: Vec<MergeClause>,
+    pub locks: Vec<Locking>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MergeClause {
+    /// WHEN MATCHED, which never inserts; or WHEN NOT MATCHED, which never updates or deletes.
+    pub matched: bool,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum MergeAction {
+    Update(Vec<Assignment>),
+    Delete,
+    /// No columns means the table's, in order; no values means DEFAULT VALUES; None is DEFAULT.
+    Insert {
+        columns: Vec<Name>,
+        values: Vec<Option<Expr>>,
+    },
+    DoNothing,
+}
+
+/// COPY ... FROM STDIN.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyFrom {
+    pub table: TableName,
+    /// Empty means the table's columns, in order.
+    pub columns: Vec<Name>,
+    pub options: CopyOptions,
+}
+
+/// COPY ... TO STDOUT. The form with a table arrives as the query that selects its columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyTo {
+    pub source: Select,
+    pub options: CopyOptions,
+}
+
+/// The options of COPY, with the format's defaults filled in, and checked against each other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CopyOptions {
+    /// CSV, as opposed to PostgreSQL's text format.
+    pub csv: bool,
+    pub delimiter: u8,
+    pub null: String,
+    pub header: CopyHeader,
+    /// This and the rest matter only for CSV.
+    pub quote: u8,
+    pub escape: u8,
+    pub force_quote: CopyColumns,
+    pub force_null: CopyColumns,
+    pub force_not_null: CopyColumns,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyHeader {
+    Absent,
+    Present,
+    /// The first line must name the columns. Only for COPY FROM.
+    Match,
+    /// The first line is a header if it names the columns. Only for COPY FROM.
+    Auto,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CopyColumns {
+    All,
+    /// Empty if the option was not given.
+    Named(Vec<Name>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateTable {
+    pub name: TableName,
+    pub if_not_exists: bool,
+    /// SET or MULTISET, if either was said.
+    pub is_set: Option<bool>,
+    pub body: TableBody,
+    /// None if the statement has neither PRIMARY INDEX nor NO PRIMARY INDEX.
+    pub index: Option<IndexClause>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TableBody {
+    /// Constraints written on a column are listed with the table's, in the order written.
+    Columns { columns: Vec<ColumnSpec>, keys: Vec<Key>, checks: Vec<Check> },
+    /// `columns` renames the first columns of the query, and may be empty.
+    Query { columns: Vec<Name>, source: Select, with_data: bool },
+    /// Teradata's `AS table`, which copies the definition, its primary index included.
+    Table { source: TableName, with_data: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ColumnSpec {
+    pub name: Name,
+    pub sql_type: SqlType,
+    /// False for NOT NULL, identity and PRIMARY KEY columns.
+    pub nullable: bool,
+    /// Source text, for [`crate::parse_expr`].
+    pub default: Option<String>,
+    /// Its bounds fit the type. Such a column has no default.
+    pub identity: Option<Identity>,
+}
+
+/// A PRIMARY KEY, of which a table has at most one, or a UNIQUE constraint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Key {
+    pub name: Option<Name>,
+    pub primary: bool,
+    pub columns: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum IndexClause {
+    Primary { name: Option<Name>, unique: bool, columns: Vec<Name> },
+    NoPrimary,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateView {
+    pub name: TableName,
+    pub or_replace: bool,
+    /// Renames the first columns of the query, and may be empty.
+    pub columns: Vec<Name>,
+    pub body: Select,
+    /// The source text of the body, LOCKING included, for [`crate::parse_query`].
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AlterAction {
+    /// `checks` are those written on the column.
+    AddColumn {
+        column: ColumnSpec,
+        checks: Vec<Check>,
+        if_not_exists: bool,
+    },
+    DropColumn {
+        name: Name,
+        if_exists: bool,
+    },
+    RenameColumn {
+        from: Name,
+        to: Name,
+    },
+    AddCheck(Check),
+    DropConstraint {
+        name: Name,
+        if_exists: bool,
+    },
+}
+
+/// What a statement says about a transaction; None leaves a mode as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TransactionModes {
+    pub isolation: Option<Isolation>,
+    pub read_only: Option<bool>,
+}
+
+/// READ UNCOMMITTED arrives as READ COMMITTED, which is how PostgreSQL treats it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}

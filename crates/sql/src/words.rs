@@ -1,0 +1,55 @@
+//! Recognises words by their spelling, since `sqlparser` has no keyword for many of Teradata's.
+
+use sqlparser::tokenizer::Token;
+
+/// PostgreSQL's reserved words, sorted. Without quotes they name nothing.
+#[rustfmt::skip]
+const RESERVED: &[&str] = &[
+    "ALL", "AND", "ANY", "ARRAY", "AS", "ASC", "ASYMMETRIC", "BETWEEN", "BOTH", "CASE", "CAST", "CHECK", "COLLATE",
+    "COLUMN", "CONSTRAINT", "CREATE", "CROSS", "CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER",
+    "DEFAULT", "DESC", "DISTINCT", "DO", "ELSE", "END", "EXCEPT", "FALSE", "FETCH", "FOR", "FOREIGN", "FROM", "FULL",
+    "GRANT", "GROUP", "HAVING", "ILIKE", "IN", "INNER", "INTERSECT", "INTO", "IS", "JOIN", "LATERAL", "LEADING", "LEFT",
+    "LIKE", "LIMIT", "LOCALTIME", "LOCALTIMESTAMP", "NATURAL", "NOT", "NULL", "OFFSET", "ON", "ONLY", "OR", "ORDER",
+    "OUTER", "PRIMARY", "REFERENCES", "RETURNING", "RIGHT", "SELECT", "SESSION_USER", "SIMILAR", "SOME", "SYMMETRIC",
+    "TABLE", "THEN", "TO", "TRAILING", "TRUE", "UNION", "UNIQUE", "USER", "USING", "WHEN", "WHERE", "WINDOW", "WITH",
+];
+
+/// The reserved words with which an expression can begin.
+#[rustfmt::skip]
+const EXPRESSION_STARTS: &[&str] = &[
+    "ARRAY", "CASE", "CAST", "CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER", "FALSE", "LEFT",
+    "LOCALTIME", "LOCALTIMESTAMP", "NOT", "NULL", "RIGHT", "SESSION_USER", "TRUE", "USER",
+];
+
+/// The spelling of a word that is not in quotes.
+pub(crate) fn bare_word(token: &Token) -> Option<&str> {
+    match token {
+        Token::Word(word) if word.quote_style.is_none() => Some(&word.value),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_word(token: &Token, word: &str) -> bool {
+    bare_word(token).is_some_and(|spelling| spelling.eq_ignore_ascii_case(word))
+}
+
+pub(crate) fn is_one_of(token: &Token, words: &[&str]) -> bool {
+    words.iter().any(|word| is_word(token, word))
+}
+
+pub(crate) fn is_reserved(token: &Token) -> bool {
+    bare_word(token).is_some_and(|word| RESERVED.binary_search(&word.to_ascii_uppercase().as_str()).is_ok())
+}
+
+/// Whether the token is a word with which no expression begins.
+pub(crate) fn cannot_start_expression(token: &Token) -> bool {
+    is_reserved(token) && !is_one_of(token, EXPRESSION_STARTS)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reserved_words_are_sorted() {
+        assert!(super::RESERVED.is_sorted());
+    }
+}
