@@ -78,6 +78,8 @@ codes! {
     TextTooLong = "22001" / 3996,
     InvalidEncoding = "22021" / 6706,
     InvalidArgument = "22023",
+    InvalidLogarithm = "2201E",
+    InvalidPower = "2201F",
     BadFileFormat = "22P04",
     IdentityExhausted = "2200H",
     SubqueryRows = "21000" / 3669,
