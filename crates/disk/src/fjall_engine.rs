@@ -59,12 +59,12 @@ impl FjallEngine {
         }
 
         let explain = |cause| explain("open", &path, cause);
-        let database = Database::builder(&path)
-            .cache_size(CACHE_BYTES)
-            .max_journaling_size(JOURNAL_BYTES)
-            .worker_threads(2)
-            .open()
-            .map_err(explain)?;
+        let recover = || {
+            Database::builder(&path).cache_size(CACHE_BYTES).max_journaling_size(JOURNAL_BYTES).worker_threads(2).open()
+        };
+        // fjall asserts on some fields of its journal before it has verified their checksum.
+        let recovered = std::panic::catch_unwind(recover).map_err(|_| damaged(&path, "It could not be recovered."))?;
+        let database = recovered.map_err(explain)?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let keyspace = database.keyspace("data", options).map_err(explain)?;
 

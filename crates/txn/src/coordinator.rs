@@ -1,0 +1,265 @@
+//! Starts and stops the PE's half of the protocol, and is the way in to all of it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use amphora_core::{
+    AmpId, BucketMap, ClusterId, Code, ColumnId, Error, MAX_AMPS, Result, StorageId, TableId, UniquenessRange,
+};
+use amphora_disk::{DataDir, Disk, Role};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::ledger::Ledger;
+use crate::locks::LockTable;
+use crate::log::{Cluster, Entry, Log, Recovered};
+use crate::members::Members;
+use crate::sequences::{Sequence, Sequences};
+use crate::snapshot::Timeline;
+use crate::supervisor::Supervisor;
+use crate::{AmpLink, LockInfo, Member, Route, Snapshot, Transaction};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// An AMP that leaves a heartbeat unanswered for this long is fenced.
+    pub heartbeat_deadline: Duration,
+    /// So is one that answers heartbeats, but takes this long to apply a commit or an abort.
+    pub apply_deadline: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { heartbeat_deadline: Duration::from_secs(4), apply_deadline: Duration::from_secs(15) }
+    }
+}
+
+pub(crate) struct Shared {
+    pub options: Options,
+    pub link: Arc<dyn AmpLink>,
+    pub log: Log,
+    pub ledger: Ledger,
+    pub timeline: Timeline,
+    pub members: Members,
+    pub locks: LockTable,
+    /// The parent of every route's fence.
+    pub stopping: CancellationToken,
+    stop_cause: OnceLock<Error>,
+    sequences: Sequences,
+    uniqueness: UniquenessRange,
+    cluster: ClusterId,
+    map: BucketMap,
+    disk: parking_lot::Mutex<Option<Disk>>,
+    tasks: TaskTracker,
+    runtime: Handle,
+}
+
+impl Shared {
+    pub fn stop(&self, cause: Error) {
+        if self.stop_cause.set(cause.clone()).is_ok() {
+            tracing::error!(hint = cause.hint, "the PE is stopping: {cause}");
+        }
+        self.stopping.cancel();
+    }
+
+    pub fn check_running(&self) -> Result<()> {
+        if self.stopping.is_cancelled() { Err(self.stop_cause()) } else { Ok(()) }
+    }
+
+    fn stop_cause(&self) -> Error {
+        self.stop_cause.get().cloned().unwrap_or_else(|| Error::new(Code::SessionEnded, "the PE is shutting down"))
+    }
+
+    /// Runs a task to its end, whatever becomes of the caller. Shutdown waits for it.
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.tasks.spawn_on(task, &self.runtime)
+    }
+}
+
+/// Cheap to clone. It stops, without tidying up, when the last clone is dropped.
+#[derive(Clone)]
+pub struct Coordinator {
+    pub(crate) shared: Arc<Shared>,
+    _stop_on_drop: Arc<DropGuard>,
+}
+
+impl Coordinator {
+    /// Recovers the log and starts connecting to the AMPs, without waiting for any.
+    ///
+    /// In a new directory `addresses` founds the cluster. In a used one it is empty, to use the
+    /// remembered addresses, or has one for each member, to replace them by position.
+    pub async fn open(disk: Disk, addresses: &[String], link: Arc<dyn AmpLink>, options: Options) -> Result<Self> {
+        let (to_open, addresses) = (disk.clone(), addresses.to_vec());
+        let (log, cluster, mut recovered) = disk.unblock(move || open_log(to_open, addresses)).await?;
+        let map = BucketMap::new(cluster.addresses.len() as u16)?;
+        let sequences = Sequences::recover(log.clone(), std::mem::take(&mut recovered.sequences), &recovered.catalog);
+        let (ledger, epoch) = Ledger::open(log.clone(), cluster.id, map.amp_count(), recovered).await?;
+        // Every logged commit is visible at once, as each AMP is fenced until a handshake brings it up to date.
+        let (timestamp, catalog) = ledger.newest();
+        let awaited = map.amps().filter(|amp| ledger.expectation(*amp).progress.is_none()).collect();
+        let shared = Arc::new(Shared {
+            options,
+            link,
+            log,
+            ledger,
+            timeline: Timeline::new(timestamp, catalog),
+            members: Members::new(&cluster.addresses, awaited),
+            locks: LockTable::default(),
+            stopping: CancellationToken::new(),
+            stop_cause: OnceLock::new(),
+            sequences,
+            uniqueness: UniquenessRange::new(epoch),
+            cluster: cluster.id,
+            map,
+            disk: parking_lot::Mutex::new(Some(disk)),
+            tasks: TaskTracker::new(),
+            runtime: Handle::current(),
+        });
+
+        for amp in shared.map.amps() {
+            let supervisor = Supervisor { shared: shared.clone(), amp };
+            shared.spawn(shared.stopping.clone().run_until_cancelled_owned(supervisor.run()));
+        }
+        let watcher = shared.clone();
+        shared.spawn(shared.stopping.clone().run_until_cancelled_owned(async move {
+            watcher.stop(watcher.log.failed().await);
+        }));
+        Ok(Self { _stop_on_drop: Arc::new(shared.stopping.clone().drop_guard()), shared })
+    }
+
+    /// Whether every AMP has been online at least once, in this run or an earlier one.
+    pub fn is_founded(&self) -> bool {
+        self.shared.members.is_founded()
+    }
+
+    /// Waits for [`is_founded`](Self::is_founded). Fails if the coordinator stops first.
+    pub async fn founded(&self) -> Result<()> {
+        loop {
+            let changed = self.shared.members.changed.notified();
+            self.shared.check_running()?;
+            if self.is_founded() {
+                return Ok(());
+            }
+            self.shared.stopping.run_until_cancelled(changed).await;
+        }
+    }
+
+    /// Resolves when the coordinator has stopped for good, with the reason: its log could not be
+    /// written, an AMP proved the log stale, or it was shut down. The process should then exit.
+    pub async fn stopped(&self) -> Error {
+        self.shared.stopping.cancelled().await;
+        self.shared.stop_cause()
+    }
+
+    pub fn cluster(&self) -> ClusterId {
+        self.shared.cluster
+    }
+
+    /// The map for new tables.
+    pub fn map(&self) -> &BucketMap {
+        &self.shared.map
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.shared.members.list()
+    }
+
+    /// Waits briefly for an AMP that is connecting. The error names the AMP and says what is wrong.
+    /// Inside a transaction use [`Transaction::route`], which also knows if its writes are still there.
+    pub async fn route(&self, amp: AmpId) -> Result<Route> {
+        self.shared.check_running()?;
+        self.shared.members.route(amp).await
+    }
+
+    /// [`route`](Self::route) without the wait.
+    pub fn try_route(&self, amp: AmpId) -> Result<Route> {
+        self.shared.check_running()?;
+        self.shared.members.try_route(amp)
+    }
+
+    /// Holds every commit that has been acknowledged.
+    pub fn snapshot(&self) -> Snapshot {
+        self.shared.timeline.snapshot()
+    }
+
+    /// Costs no I/O, and nor does ending a transaction that wrote nothing.
+    pub fn begin(&self, session: u32) -> Transaction {
+        Transaction::begin(self.shared.clone(), session)
+    }
+
+    pub async fn fresh_table_id(&self) -> Result<TableId> {
+        Ok(TableId(self.shared.sequences.take(Sequence::Table, 1).await?.end))
+    }
+
+    pub async fn fresh_storage_id(&self) -> Result<StorageId> {
+        Ok(StorageId(self.shared.sequences.take(Sequence::Storage, 1).await?.end))
+    }
+
+    /// The next `count` ordinals of an identity column, from 0. A rollback does not return them.
+    pub async fn reserve_identity(&self, table: TableId, column: ColumnId, count: u64) -> Result<Range<u64>> {
+        self.shared.sequences.take(Sequence::Identity(table, column), count).await
+    }
+
+    /// For rows that the PE routes itself.
+    pub fn uniqueness(&self) -> &UniquenessRange {
+        &self.shared.uniqueness
+    }
+
+    /// Every lock that is held or waited for.
+    pub fn locks(&self) -> Vec<LockInfo> {
+        self.shared.locks.list()
+    }
+
+    /// Fences every AMP, lets commits that are being logged finish, and releases the directory.
+    pub async fn shutdown(&self) {
+        let Shared { stopping, tasks, sequences, log, disk, .. } = &*self.shared;
+        stopping.cancel();
+        tasks.close();
+        tasks.wait().await;
+        // A failure here only leaves a gap in the sequences, as a crash would.
+        sequences.release().await.ok();
+        let (log, disk) = (log.clone(), disk.lock().take());
+        if let Some(disk) = disk {
+            let close = move || {
+                log.close();
+                Ok(())
+            };
+            disk.unblock(close).await.ok();
+        }
+    }
+}
+
+/// The log learns the cluster's id before the directory does. So a directory that has an id and an
+/// empty log has lost its log, and was not just interrupted while founding.
+fn open_log(disk: Disk, addresses: Vec<String>) -> Result<(Log, Cluster, Recovered)> {
+    let misconfigured = |message: String| Error::new(Code::Configuration, message);
+    let mut seen = BTreeSet::new();
+    if let Some(repeated) = addresses.iter().find(|address| !seen.insert(*address)) {
+        return Err(misconfigured(format!("AMP address {repeated} is given twice")));
+    }
+    let dir = DataDir::open(disk, Role::Pe)?;
+    let (log, recovered) = Log::recover(dir.open_kv()?)?;
+    let given = addresses.len();
+    let cluster = match recovered.cluster.clone() {
+        None if dir.cluster().is_some() => {
+            let message = format!("the commit log in \"{}\" is missing", dir.disk().path_of("").display());
+            return Err(Error::new(Code::Corrupt, message));
+        }
+        None if (1..=MAX_AMPS.into()).contains(&given) => Cluster { id: ClusterId(uuid::Uuid::new_v4()), addresses },
+        None => return Err(misconfigured(format!("a new cluster needs 1 to {MAX_AMPS} AMPs, not {given}"))),
+        Some(cluster) if given == 0 => cluster,
+        Some(cluster) if given == cluster.addresses.len() => Cluster { addresses, ..cluster },
+        Some(cluster) => {
+            return Err(misconfigured(format!("the cluster has {} AMPs, not {given}", cluster.addresses.len()))
+                .with_hint("Give one address for each AMP, in their original order, or none to use the last ones."));
+        }
+    };
+    if recovered.cluster.as_ref() != Some(&cluster) {
+        log.append([Entry::Cluster(cluster.clone())]).wait()?;
+    }
+    dir.adopt(cluster.id, None)?;
+    Ok((log, cluster, recovered))
+}

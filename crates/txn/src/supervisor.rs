@@ -1,0 +1,150 @@
+//! One task for each AMP: it shakes hands, watches over the epoch until it is fenced, and starts again.
+//!
+//! Only heartbeats judge whether an AMP is alive. They wait for neither its disk nor its queries, so
+//! a busy AMP is not taken for a frozen one, and other calls can run for as long as they need.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use amphora_core::commit::{PROTOCOL_VERSION, Reply, Request, Standing};
+use amphora_core::{AmpId, Code, Error, Result};
+use tokio::time::{Instant, sleep};
+
+use crate::Route;
+use crate::coordinator::Shared;
+use crate::ledger::HandshakePlan;
+use crate::link::{unexpected, within};
+use crate::members::Status;
+
+const HELLO_INTERVAL: Duration = Duration::from_millis(40);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// For a handshake or a flush. They hold up no commit, so a slow disk may take its time.
+const SYNC_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Epochs are limited, so an AMP that keeps losing them within this time is made to wait as long.
+const SHORT_EPOCH: Duration = Duration::from_secs(2);
+const SHORT_EPOCHS_ALLOWED: u32 = 20;
+
+pub(crate) struct Supervisor {
+    pub shared: Arc<Shared>,
+    pub amp: AmpId,
+}
+
+impl Supervisor {
+    pub async fn run(self) {
+        let members = &self.shared.members;
+        let mut short_epochs = 0;
+        loop {
+            let cause = match self.greet().await {
+                Err(cause) => cause,
+                Ok(()) => {
+                    members.set(self.amp, Status::Connecting);
+                    let start = Instant::now();
+                    let cause = match self.shake_hands().await {
+                        Ok(route) => self.watch_over(route).await,
+                        Err(cause) => cause,
+                    };
+                    short_epochs = if start.elapsed() < SHORT_EPOCH { short_epochs + 1 } else { 0 };
+                    cause
+                }
+            };
+            let refused = matches!(cause.code, Code::BadDirectory | Code::Configuration | Code::Authentication);
+            members.set(self.amp, if refused { Status::Refused(cause) } else { Status::Offline(cause) });
+            if short_epochs > SHORT_EPOCHS_ALLOWED {
+                short_epochs = SHORT_EPOCHS_ALLOWED;
+                sleep(SHORT_EPOCH).await;
+            }
+            sleep(HELLO_INTERVAL).await;
+        }
+    }
+
+    async fn call(&self, request: Request, deadline: Duration) -> Result<Reply> {
+        within(deadline, self.shared.link.call(self.shared.members.address(self.amp), request)).await
+    }
+
+    async fn hello(&self) -> Result<Standing> {
+        match self.call(Request::Hello { protocol: PROTOCOL_VERSION }, self.shared.options.heartbeat_deadline).await? {
+            Reply::Hello(standing) => Ok(standing),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// Finds out whether the right AMP is there, before an epoch is spent on it.
+    async fn greet(&self) -> Result<()> {
+        let standing = self.hello().await?;
+        let expected = self.shared.ledger.expectation(self.amp);
+        standing.admit(&expected).inspect_err(|cause| {
+            if standing.is_ahead_of(&expected) {
+                self.shared.stop(cause.clone());
+            }
+        })
+    }
+
+    async fn shake_hands(&self) -> Result<Route> {
+        let Shared { ledger, log, members, stopping, .. } = &*self.shared;
+        let HandshakePlan { epoch, expected, decisions } = ledger.plan_handshake(self.amp).await?;
+        let commits: Vec<_> = decisions.iter().map(|decision| decision.timestamp).collect();
+        let reply = tokio::select! {
+            biased;
+            reply = self.call(Request::Handshake { epoch, expected, decisions }, SYNC_DEADLINE) => reply?,
+            cause = self.fallen_silent() => return Err(cause),
+        };
+        let Reply::Durable(progress) = reply else { return Err(unexpected(&reply)) };
+        ledger.note_durable(self.amp, progress, commits);
+        // Before the AMP is used, the log must know that a blank directory will no longer do.
+        log.append([]).await?;
+        Ok(Route::new(self.amp, members.address(self.amp).clone(), epoch, stopping.child_token()))
+    }
+
+    /// Stands in for heartbeats while there is no epoch.
+    async fn fallen_silent(&self) -> Error {
+        loop {
+            sleep(HEARTBEAT_INTERVAL).await;
+            if let Err(cause) = self.hello().await {
+                return cause;
+            }
+        }
+    }
+
+    /// Returns once the route is fenced, with the reason.
+    async fn watch_over(&self, route: Route) -> Error {
+        self.shared.members.set(self.amp, Status::Online(route.clone()));
+        tokio::select! {
+            biased;
+            () = route.fenced.cancelled() => {}
+            () = self.send_heartbeats(&route) => {}
+            () = self.flush_commits(&route) => {}
+        }
+        Error::new(Code::AmpUnavailable, route.reason())
+    }
+
+    async fn send_heartbeats(&self, route: &Route) {
+        let Shared { ledger, timeline, link, options, .. } = &*self.shared;
+        loop {
+            // Read before `order` checks the fence: the mark may pass a commit that a fenced AMP lacks.
+            let (oldest_snapshot, txns) = (timeline.oldest_snapshot(), ledger.open_txns());
+            let heartbeat = Request::Heartbeat { epoch: route.epoch, oldest_snapshot, txns };
+            if route.order(&**link, heartbeat, options.heartbeat_deadline).await.is_none() {
+                return;
+            }
+            sleep(HEARTBEAT_INTERVAL).await;
+        }
+    }
+
+    async fn flush_commits(&self, route: &Route) {
+        let Shared { ledger, link, .. } = &*self.shared;
+        loop {
+            sleep(FLUSH_INTERVAL).await;
+            let commits = ledger.take_unflushed(self.amp);
+            if commits.is_empty() {
+                continue;
+            }
+            match route.order(&**link, Request::Flush { epoch: route.epoch }, SYNC_DEADLINE).await {
+                Some(Reply::Durable(progress)) => ledger.note_durable(self.amp, progress, commits),
+                Some(other) => return route.fence(&unexpected(&other)),
+                None => return,
+            }
+        }
+    }
+}
