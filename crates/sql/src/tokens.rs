@@ -246,6 +246,7 @@ fn starts_select_list(before: &Token, next: &Token, after: &Token) -> bool {
         Token::Word(_) if is_word(next, "NOT") => !is_one_of(after, &["IN", "LIKE", "ILIKE", "BETWEEN", "SIMILAR"]),
         Token::Word(_) => is_one_of(next, &["ALL", "DISTINCT"]) || !cannot_start_expression(next),
         Token::Mul => *after == Token::Comma || is_word(after, "FROM"),
+        // `(sel - 1)` could be either, and stays what it is in PostgreSQL.
         Token::Plus | Token::Minus => *before != Token::LParen,
         Token::Number(..) | Token::SingleQuotedString(_) | Token::HexStringLiteral(_) => true,
         Token::Placeholder(_) | Token::LParen => true,
