@@ -1,1 +1,63 @@
-fn main() {}
+//! The `amphora` binary: every kind of node, and the tools that talk to them.
+
+mod amp;
+mod args;
+mod child;
+mod clients;
+mod cluster;
+mod cluster_dir;
+mod demo;
+mod logging;
+mod memory;
+mod network;
+mod pe;
+mod signals;
+mod supervisor;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::args::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses over a statement's tree, and this holds the deepest one that the parser admits.
+const THREAD_STACK_BYTES: usize = 16 << 20;
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let supervised = matches!(&command, Command::Amp(args) if args.supervised.is_some());
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if supervised => {
+            child::report_to_parent(&error);
+            ExitCode::FAILURE
+        }
+        Err(error) => amphora_tools::report(&error),
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(THREAD_STACK_BYTES)
+        .build()
+        .context("could not start the runtime")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(args).await,
+            Command::Start(args) => cluster::run(args).await,
+            Command::Pe(args) => pe::run(args).await,
+            Command::Amp(args) => amp::run(args).await,
+            Command::Sql(args) => clients::sql(args).await,
+            Command::Load(args) => clients::load(args).await,
+            Command::Check(args) => clients::check(args).await,
+        }
+    });
+    // Whatever had to finish has finished. A scan, a merge or a read of the terminal may go on for long.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,1 +1,31 @@
-//! Functions and operators that the PE and the AMPs both run.
+//! What the PE and the AMPs both run.
+//!
+//! A statement is cut into [`Stage`]s. Each is a DataFusion plan with a single partition, which runs
+//! on the PE or on every AMP: the AMP is the unit of parallelism. Rows enter a stage through a
+//! [`Source`] and leave it through its [`Sink`]. Every row that is written takes the one path in
+//! [`write`].
+
+pub mod bynet;
+mod codec;
+mod exchange;
+mod join;
+mod node;
+mod query;
+mod source;
+mod spool;
+mod stage;
+pub mod write;
+
+pub use codec::EncodedStage;
+pub use exchange::{Lane, evaluate};
+pub use node::{LocalStore, Node, NodeOptions, blocking};
+pub use query::{Query, QueryId, QuerySpec, RunningStages};
+pub use source::{Lookup, Receive, Source, SourceExec, TableRead, with_schema};
+pub use stage::{Sink, Site, Stage, StageId};
+
+/// A stream of rows that fails with our own errors.
+pub type Batches = futures::stream::BoxStream<'static, amphora_core::Result<arrow::array::RecordBatch>>;
+pub type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;
+pub type PhysicalExpr = std::sync::Arc<dyn datafusion::physical_plan::PhysicalExpr>;
+
+const BATCH_ROWS: usize = 8192;

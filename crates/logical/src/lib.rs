@@ -1,1 +1,99 @@
-//! Queries to typed, optimized logical plans.
+//! From a query's syntax tree to an optimized DataFusion plan with PostgreSQL's meaning.
+
+use std::sync::Arc;
+
+use amphora_core::{Error, Result, SqlType, ViewDef};
+use amphora_sql::ast;
+use arrow::array::ArrayRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::DFSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+/// Looks up the tables and views that a query names.
+pub trait Relations {
+    /// `name` has its parts folded. Inside a view, `default_database` is where the view looks up unqualified names.
+    fn resolve(&self, name: &[String], default_database: Option<&str>) -> Result<Relation>;
+}
+
+pub enum Relation {
+    Table(Arc<dyn TableProvider>),
+    View(Arc<ViewDef>),
+}
+
+/// The value of one `$n`.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub field: FieldRef,
+    /// One row.
+    pub value: ArrayRef,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Parameters<'a> {
+    /// Each `$n` becomes a typed literal.
+    Values(&'a [Parameter]),
+    /// Each `$n` stays an `Expr::Placeholder`, of the declared type or else of the type that its context implies.
+    Declared(&'a [Option<FieldRef>]),
+}
+
+/// The table column in which an output column will be stored.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub name: String,
+    pub sql_type: SqlType,
+}
+
+#[derive(Clone, Debug)]
+pub struct BoundQuery {
+    /// Typed but not optimized. Its output names are unique and unqualified.
+    pub plan: LogicalPlan,
+    /// The plan's types under PostgreSQL's names, which may repeat.
+    pub columns: SchemaRef,
+    /// The type of each parameter, from `$1` on.
+    pub parameters: Vec<FieldRef>,
+}
+
+/// The columns whose hash decides on which AMP a table's row lives.
+#[derive(Clone, Debug)]
+pub struct PrimaryIndex {
+    /// Positions in the provider's schema.
+    pub columns: Vec<usize>,
+    pub unique: bool,
+}
+
+/// Tells the optimizer a table's primary index, if it has one.
+pub type PrimaryIndexes<'a> = &'a dyn Fn(&dyn TableProvider) -> Option<PrimaryIndex>;
+
+/// Resolves a query's names and types.
+pub fn bind_query(query: &ast::Query, relations: &dyn Relations, parameters: Parameters, state: &SessionState) -> Result<BoundQuery> {
+    bind_query_into(query, &[], relations, parameters, state)
+}
+
+/// Like [`bind_query`], with an assignment cast to `targets[i]` on each output column that has one.
+/// The caller checks the number of columns.
+pub fn bind_query_into(_query: &ast::Query, _targets: &[Option<Target>], _relations: &dyn Relations, _parameters: Parameters, _state: &SessionState) -> Result<BoundQuery> {
+    Err(Error::unsupported("SELECT"))
+}
+
+/// Binds a default or a check over a table's columns, ready for `create_physical_expr`.
+pub fn bind_expr(_expr: &ast::Expr, _schema: &DFSchema, _state: &SessionState) -> Result<Expr> {
+    Err(Error::unsupported("SELECT"))
+}
+
+/// Rewrites a bound plan, or one built on top of it, into the cheapest equivalent found. The left input of each join is
+/// the side to build. The only subqueries left are uncorrelated `Expr::ScalarSubquery`s, themselves optimized.
+pub fn optimize(plan: LogicalPlan, _primary_indexes: PrimaryIndexes, _state: &SessionState) -> Result<LogicalPlan> {
+    Ok(plan)
+}
+
+/// How many rows a plan is expected to give.
+pub fn estimate_rows(_plan: &LogicalPlan) -> f64 {
+    1.0
+}
+
+/// The same for every node in one pass: a node, then its inputs from left to right, as `LogicalPlan::apply` visits them.
+pub fn estimate_all_rows(_plan: &LogicalPlan) -> Vec<f64> {
+    Vec::new()
+}

@@ -8,6 +8,7 @@
 //! | `AMPHORA_TEST_SEED`, `AMPHORA_TEST_QUERIES` | the seed and the number of random queries |
 //! | `AMPHORA_TEST_TPCH_SF1` | runs TPC-H at scale factor 1, against the published answers |
 
+mod commands;
 mod distribution;
 mod harness;
 mod limits;

@@ -1,0 +1,140 @@
+//! Answers the calls of the BYNET. Our own errors go back inside frames, so that they arrive whole.
+
+use std::sync::Arc;
+
+use amphora_core::{Code, Error, Result};
+use amphora_exec::bynet::{
+    Findings, Inspection, LaneRequest, LookupRequest, Packet, RunRequest, failure, frame, message_of, packets_to_frames,
+};
+use amphora_exec::write::Change;
+use amphora_exec::{Node, Query, blocking};
+use amphora_proto::bynet::Frame;
+use amphora_proto::bynet::amp_server::Amp;
+use amphora_storage::{Scan, Store};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use tonic::{Request, Response, Status, Streaming};
+
+pub struct AmpService {
+    pub node: Arc<Node>,
+    pub store: Store,
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+type Frames = BoxStream<'static, Result<Frame, Status>>;
+
+/// How much of a lookup's answer is read before any is sent.
+const READ_AHEAD_BYTES: usize = 256 << 10;
+
+#[tonic::async_trait]
+impl Amp for AmpService {
+    type LookupStream = Frames;
+    type RunStream = Frames;
+    type FetchStream = Frames;
+
+    async fn control(&self, request: Request<Frame>) -> Answer<Frame> {
+        answer(async { Ok(frame(&self.store.handle(message_of(request.get_ref())?).await?)) }).await
+    }
+
+    async fn inspect(&self, request: Request<Frame>) -> Answer<Frame> {
+        let store = self.store.clone();
+        answer(blocking(move || match message_of(request.get_ref())? {
+            Inspection::Statistics { view, storages } => {
+                let each = storages.into_iter().map(|(storage, columns)| store.statistics(view, storage, &columns));
+                Ok(frame(&each.collect::<Result<Vec<_>>>()?))
+            }
+            Inspection::Check { view, layout, map } => {
+                let problems: Vec<_> = store.check(view, &layout, &map)?.iter().map(ToString::to_string).collect();
+                let rows = store.statistics(view, layout.storage, &[]).map(|statistics| statistics.rows);
+                Ok(frame(&Findings { rows: if problems.is_empty() { Some(rows?) } else { rows.ok() }, problems }))
+            }
+        }))
+        .await
+    }
+
+    async fn lookup(&self, request: Request<Frame>) -> Answer<Frames> {
+        let store = self.store.clone();
+        let first = blocking(move || {
+            let LookupRequest { view, storage, hashes, columns, with_row_ids } = message_of(request.get_ref())?;
+            read_ahead(store.lookup(view, storage, &hashes, &columns, with_row_ids)?)
+        });
+        let rounds = stream::try_unfold(Some(Box::pin(first) as Reading), |reading| async move {
+            let Some(reading) = reading else { return Ok(None) };
+            let (packets, rest) = reading.await?;
+            let next = rest.map(|scan| Box::pin(blocking(move || read_ahead(scan))) as Reading);
+            Ok::<_, Error>(Some((stream::iter(packets).map(Ok), next)))
+        });
+        streamed(rounds.try_flatten())
+    }
+
+    async fn write(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
+        answer(async {
+            let mut frames = request.into_inner().map_err(hung_up);
+            let header = message_of(&frames.try_next().await?.unwrap_or_default())?;
+            let changes = frames.map(|frame| Change::from_frame(frame?));
+            Ok(frame(&self.node.local()?.intake.receive(header, changes).await?))
+        })
+        .await
+    }
+
+    async fn run(&self, request: Request<Frame>) -> Answer<Frames> {
+        let (node, store) = (self.node.clone(), self.store.clone());
+        let running = self.node.compute(async move {
+            let RunRequest { epoch, query, stages } = message_of(request.get_ref())?;
+            let amp = store.check_epoch(epoch)?;
+            Query::new(node, query, Some(amp)).run(&stages)
+        });
+        streamed(stream::once(running.and_then(|mut running| async move { Err(running.failure().await) })))
+    }
+
+    async fn fetch(&self, request: Request<Frame>) -> Answer<Frames> {
+        let open = || {
+            let LaneRequest { epoch, lane } = message_of(request.get_ref())?;
+            self.store.check_epoch(epoch)?;
+            Ok::<_, Error>(self.node.read_lane(lane))
+        };
+        streamed(stream::iter([open()]).try_flatten())
+    }
+
+    async fn feed(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
+        answer(async {
+            let mut frames = request.into_inner().map_err(hung_up);
+            let LaneRequest { epoch, lane } = message_of(&frames.try_next().await?.unwrap_or_default())?;
+            self.store.check_epoch(epoch)?;
+            let packets = frames
+                .chain(stream::iter([Err(hung_up(Status::cancelled("")))]))
+                .try_take_while(|frame| std::future::ready(Ok(*frame != Frame::default())))
+                .map(|frame| Packet::from_frame(frame?));
+            self.node.feed_lane(lane, packets).await;
+            Ok(frame(&()))
+        })
+        .await
+    }
+}
+
+/// Some of a lookup's rows, and the scan if it has more.
+type Round = (Vec<Packet>, Option<Scan>);
+type Reading = futures::future::BoxFuture<'static, Result<Round>>;
+
+fn read_ahead(mut scan: Scan) -> Result<Round> {
+    let (mut packets, mut bytes) = (Vec::new(), 0);
+    while bytes < READ_AHEAD_BYTES {
+        let Some(batch) = scan.next().transpose()? else { return Ok((packets, None)) };
+        let encoded = Packet::Decoded(batch).encode()?;
+        bytes += encoded.len();
+        packets.push(Packet::Encoded(encoded));
+    }
+    Ok((packets, Some(scan)))
+}
+
+async fn answer(work: impl Future<Output = Result<Frame>>) -> Answer<Frame> {
+    Ok(Response::new(work.await.unwrap_or_else(|error| failure(&error))))
+}
+
+fn streamed(packets: impl futures::Stream<Item = Result<Packet>> + Send + 'static) -> Answer<Frames> {
+    Ok(Response::new(packets_to_frames(packets).map(Ok).boxed()))
+}
+
+fn hung_up(_: Status) -> Error {
+    Error::new(Code::Cancelled, "the statement was stopped")
+}

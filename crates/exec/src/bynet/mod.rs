@@ -1,0 +1,9 @@
+//! Calls between nodes: their messages, their framing, and the calling side.
+
+mod client;
+mod frames;
+mod messages;
+
+pub use client::{Bynet, Peer, SECRET_KEY, tuning};
+pub use frames::{Packet, failure, frame, message_of, packets_to_frames};
+pub use messages::*;

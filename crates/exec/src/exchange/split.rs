@@ -1,0 +1,84 @@
+//! Deals the rows of batches out to several destinations.
+
+use amphora_core::Result;
+use amphora_functions::to_error;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{BatchCoalescer, take_arrays};
+use arrow::datatypes::SchemaRef;
+
+use crate::{BATCH_ROWS, PhysicalExpr};
+
+/// Bounds what is held back for one destination when rows are wide.
+const HELD_BYTES: usize = 1 << 20;
+
+/// Gathers each destination's rows into batches of a useful size.
+pub struct Splitter {
+    destinations: Vec<(BatchCoalescer, usize)>,
+}
+
+impl Splitter {
+    pub fn new(schema: SchemaRef, destinations: usize) -> Self {
+        Self { destinations: (0..destinations).map(|_| (BatchCoalescer::new(schema.clone(), BATCH_ROWS), 0)).collect() }
+    }
+
+    /// Takes a destination for each row, and returns the batches that are now full.
+    pub fn push(
+        &mut self,
+        batch: &RecordBatch,
+        destinations: impl Iterator<Item = usize>,
+    ) -> Result<Vec<(usize, RecordBatch)>> {
+        let row_bytes = crate::spool::size_bytes(batch) / batch.num_rows().max(1);
+        for (destination, rows) in rows_by_group(batch, destinations, self.destinations.len())? {
+            let (held, held_bytes) = &mut self.destinations[destination];
+            *held_bytes += rows.num_rows() * row_bytes;
+            held.push_batch(rows)?;
+            if *held_bytes >= HELD_BYTES {
+                held.finish_buffered_batch()?;
+            }
+        }
+        Ok(self.completed())
+    }
+
+    pub fn finish(mut self) -> Result<Vec<(usize, RecordBatch)>> {
+        self.destinations.iter_mut().try_for_each(|(held, _)| held.finish_buffered_batch())?;
+        Ok(self.completed())
+    }
+
+    fn completed(&mut self) -> Vec<(usize, RecordBatch)> {
+        let mut completed = Vec::new();
+        for (destination, (held, held_bytes)) in self.destinations.iter_mut().enumerate() {
+            while let Some(batch) = held.next_completed_batch() {
+                *held_bytes = 0;
+                completed.push((destination, batch));
+            }
+        }
+        completed
+    }
+}
+
+/// The rows of each group that has any, given each row's group.
+pub fn rows_by_group(
+    batch: &RecordBatch,
+    groups: impl Iterator<Item = usize>,
+    group_count: usize,
+) -> Result<Vec<(usize, RecordBatch)>> {
+    let mut members = vec![Vec::new(); group_count];
+    for (row, group) in (0u32..).zip(groups) {
+        members[group].push(row);
+    }
+    let take = |rows: Vec<u32>| {
+        if rows.len() == batch.num_rows() {
+            return Ok(batch.clone());
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None)?;
+        RecordBatch::try_new_with_options(batch.schema(), columns, &options)
+    };
+    let filled = members.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+    filled.map(|(group, rows)| Ok((group, take(rows)?))).collect()
+}
+
+pub fn evaluate(exprs: &[PhysicalExpr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let column = |expr: &PhysicalExpr| expr.evaluate(batch)?.into_array(batch.num_rows());
+    exprs.iter().map(|expr| column(expr).map_err(to_error)).collect()
+}

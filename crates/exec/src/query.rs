@@ -1,0 +1,153 @@
+//! One statement's work on one node.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use amphora_core::{AmpId, Error, Result, StatementNo, Timestamp, TxnId};
+use amphora_functions::to_error;
+use amphora_storage::ReadView;
+use arrow::array::RecordBatch;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::execute_stream;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use crate::bynet::{Peer, RunRequest};
+use crate::exchange::{Lane, Outlet, Sender, send};
+use crate::node::without_panics;
+use crate::{Batches, EncodedStage, Node, Plan, Sink, Site, SourceExec, Stage, StageId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct QueryId(pub u64);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QuerySpec {
+    pub id: QueryId,
+    pub snapshot: Timestamp,
+    /// The query sees this transaction's earlier statements, and writes as this one.
+    pub own: Option<(TxnId, StatementNo)>,
+    /// The AMPs that it uses, in order: all of them if any stage runs on the AMPs.
+    pub peers: Vec<Peer>,
+}
+
+pub(crate) type Recording = (Vec<RecordBatch>, MemoryReservation);
+
+pub struct Query {
+    pub(crate) spec: QuerySpec,
+    pub(crate) node: Arc<Node>,
+    /// None on the PE.
+    pub(crate) amp: Option<AmpId>,
+    recordings: Mutex<HashMap<StageId, Arc<OnceCell<Recording>>>>,
+}
+
+/// Dropping this stops the stages, wherever they run, and discards the rows that no one has read.
+#[derive(Default)]
+pub struct RunningStages {
+    work: FuturesUnordered<BoxFuture<'static, Result<()>>>,
+    outlets: Vec<Arc<Outlet>>,
+}
+
+impl RunningStages {
+    /// Must be polled for the PE's calls to go out. A stage's own error travels with its rows instead,
+    /// so it counts only if those rows are wanted.
+    pub async fn failure(&mut self) -> Error {
+        while let Some(outcome) = self.work.next().await {
+            if let Err(error) = outcome {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+impl Query {
+    pub fn new(node: Arc<Node>, spec: QuerySpec, amp: Option<AmpId>) -> Arc<Self> {
+        Arc::new(Self { spec, node, amp, recordings: Mutex::default() })
+    }
+
+    /// On the PE: starts its own stages, and has the AMPs start theirs.
+    pub fn dispatch(self: &Arc<Self>, stages: &[Stage]) -> Result<RunningStages> {
+        let mut running = RunningStages::default();
+        let for_amps = stages.iter().filter(|stage| stage.site == Site::Amps);
+        let encoded = for_amps.map(EncodedStage::new).collect::<Result<Vec<_>>>()?;
+        for peer in self.spec.peers.iter().filter(|_| !encoded.is_empty()).cloned() {
+            let request = RunRequest { epoch: peer.epoch, query: self.spec.clone(), stages: encoded.clone() };
+            let bynet = self.node.bynet.clone();
+            running.work.push(async move { bynet.run(&peer, request).await }.boxed());
+        }
+        for stage in stages.iter().filter(|stage| stage.site == Site::Pe) {
+            for (outlet, peer) in self.start(stage.clone(), &mut running).into_iter().zip(self.spec.peers.clone()) {
+                let bynet = self.node.bynet.clone();
+                running.work.push(async move { bynet.feed(&peer, outlet.lane, outlet.read()).await }.boxed());
+            }
+        }
+        Ok(running)
+    }
+
+    /// On an AMP: starts the stages that the PE sent.
+    pub fn run(self: &Arc<Self>, stages: &[EncodedStage]) -> Result<RunningStages> {
+        let mut running = RunningStages::default();
+        for stage in stages {
+            self.start(stage.decode(&self.node.task_context)?, &mut running);
+        }
+        Ok(running)
+    }
+
+    /// The rows of a plan on this node.
+    pub fn execute(self: &Arc<Self>, plan: &Plan) -> Result<Batches> {
+        let plan = plan.clone().transform_up(|node| {
+            Ok(match node.downcast_ref::<SourceExec>() {
+                Some(source) => Transformed::yes(Arc::new(source.within(self)) as Plan),
+                None => crate::join::guard(node, &self.node),
+            })
+        });
+        let rows = execute_stream(plan.map_err(to_error)?.data, self.node.task_context.clone());
+        Ok(rows.map_err(to_error)?.map_err(to_error).boxed())
+    }
+
+    fn start(self: &Arc<Self>, stage: Stage, running: &mut RunningStages) -> Vec<Arc<Outlet>> {
+        let readers = match stage.sink {
+            Sink::Gather | Sink::Write(_) => vec![None],
+            Sink::Duplicate | Sink::Redistribute { .. } => self.spec.peers.iter().map(|peer| Some(peer.amp)).collect(),
+        };
+        let lane = |to| Lane { query: self.spec.id, stage: stage.id, from: self.amp, to };
+        let outlets: Vec<_> = readers.into_iter().map(|to| self.node.outlets.open(lane(to))).collect();
+        let (query, sender) = (self.clone(), Sender { node: self.node.clone(), outlets: outlets.clone() });
+        let work = self.node.compute(async move {
+            let outcome = without_panics(async {
+                let mut rows = query.execute(&stage.plan)?;
+                if let Sink::Write(plan) = &stage.sink {
+                    rows = crate::write::write_stage(&query, plan.clone(), rows);
+                }
+                send(rows, &stage.sink, &sender).await
+            });
+            sender.end(&outcome.await);
+            Ok(())
+        });
+        running.work.push(work.boxed());
+        running.outlets.extend(outlets.iter().cloned());
+        outlets
+    }
+
+    pub fn view(&self, peer: &Peer) -> ReadView {
+        ReadView { epoch: peer.epoch, snapshot: self.spec.snapshot, own: self.spec.own }
+    }
+
+    pub(crate) fn peer(&self, amp: AmpId) -> Result<&Peer> {
+        let found = self.spec.peers.iter().find(|peer| peer.amp == amp);
+        found.ok_or_else(|| Error::internal(format!("the statement did not expect to need AMP {amp}")))
+    }
+
+    pub(crate) fn own_peer(&self) -> Result<&Peer> {
+        self.peer(self.amp.ok_or_else(|| Error::internal("a step meant for an AMP ran on the PE"))?)
+    }
+
+    pub(crate) fn recording(&self, stage: StageId) -> Arc<OnceCell<Recording>> {
+        self.recordings.lock().entry(stage).or_default().clone()
+    }
+}

@@ -1,0 +1,182 @@
+//! The leaves of a stage: where its rows come from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use amphora_core::{AmpId, Error, Result, RowHash, StorageId, StoredColumn};
+use amphora_functions::from_error;
+use amphora_storage::ColumnRange;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::DataFusionError;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, Partitioning};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use crate::bynet::LookupRequest;
+use crate::{Batches, PhysicalExpr, Plan, Query, Site, StageId};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Source {
+    /// On an AMP: its rows of a table. The ranges only let it skip; a filter follows.
+    Scan(TableRead, Vec<ColumnRange>),
+    /// On the PE: the rows with certain row hashes, by one direct call to each AMP that owns some.
+    Lookup(Lookup),
+    Receive(Receive),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableRead {
+    pub storage: StorageId,
+    pub columns: Vec<StoredColumn>,
+    pub with_row_ids: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    pub table: TableRead,
+    pub hashes: Vec<(AmpId, Vec<RowHash>)>,
+}
+
+/// The rows that an earlier stage sends here.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receive {
+    pub stage: StageId,
+    pub site: Site,
+    /// A stage runs once, so its rows are kept for a recursive query that reads them on every round.
+    pub replayed: bool,
+}
+
+#[derive(Clone)]
+pub struct SourceExec {
+    source: Source,
+    order: Option<LexOrdering>,
+    properties: Arc<PlanProperties>,
+    /// Set on the node that runs it.
+    query: Option<Arc<Query>>,
+}
+
+impl SourceExec {
+    /// `order` is for gathering on the PE, from AMPs that each send their rows in that order.
+    pub fn new(source: Source, schema: SchemaRef, order: Option<LexOrdering>) -> Self {
+        let properties = one_partition(EquivalenceProperties::new_with_orderings(schema, order.clone()));
+        Self { source, order, properties, query: None }
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    pub(crate) fn within(&self, query: &Arc<Query>) -> Self {
+        Self { query: Some(query.clone()), ..self.clone() }
+    }
+
+    fn open(&self) -> Result<Batches> {
+        let query = self.query.as_ref().ok_or_else(|| Error::internal("a source ran outside any query"))?;
+        let schema = self.schema();
+        let rows = match &self.source {
+            Source::Receive(from) => return Ok(crate::exchange::receive(query, from, &schema, self.order.as_ref())),
+            Source::Lookup(lookup) => lookup.run(query)?,
+            Source::Scan(table, ranges) => {
+                let view = query.view(query.own_peer()?);
+                let store = &query.node.local()?.store;
+                stream::iter(store.scan(view, table.storage, &table.columns, table.with_row_ids, ranges)?).boxed()
+            }
+        };
+        Ok(rows.map(move |batch| with_schema(batch?, &schema)).boxed())
+    }
+}
+
+impl Lookup {
+    pub fn run(&self, query: &Query) -> Result<Batches> {
+        let call = |(amp, hashes): &(AmpId, Vec<RowHash>)| {
+            let peer = query.peer(*amp)?;
+            let request = LookupRequest {
+                view: query.view(peer),
+                storage: self.table.storage,
+                hashes: hashes.clone(),
+                columns: self.table.columns.clone(),
+                with_row_ids: self.table.with_row_ids,
+            };
+            query.node.bynet.lookup(peer, &request)
+        };
+        let calls = self.hashes.iter().map(call).collect::<Result<Vec<_>>>()?;
+        Ok(stream::select_all(calls).map(|packet| packet?.decode()).boxed())
+    }
+}
+
+impl ExecutionPlan for SourceExec {
+    fn name(&self) -> &str {
+        "SourceExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&PhysicalExpr) -> Result<TreeNodeRecursion, DataFusionError>,
+    ) -> Result<TreeNodeRecursion, DataFusionError> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan, DataFusionError> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream, DataFusionError> {
+        Ok(to_datafusion(self.schema(), yielding(self.open().map_err(from_error)?)))
+    }
+}
+
+impl fmt::Debug for SourceExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.source.fmt(f)
+    }
+}
+
+impl DisplayAs for SourceExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+pub(crate) fn one_partition(equivalences: EquivalenceProperties) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(1);
+    Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded))
+}
+
+pub(crate) fn to_datafusion(schema: SchemaRef, rows: Batches) -> SendableRecordBatchStream {
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map_err(from_error)))
+}
+
+/// Gives the thread back after every few batches, so that the query can be stopped and others can run.
+pub(crate) fn yielding(rows: Batches) -> Batches {
+    const SLICE: std::time::Duration = std::time::Duration::from_millis(2);
+    stream::unfold((rows, std::time::Instant::now()), |(mut rows, mut since)| async move {
+        if since.elapsed() > SLICE {
+            tokio::task::yield_now().await;
+            since = std::time::Instant::now();
+        }
+        Some((rows.next().await?, (rows, since)))
+    })
+    .fuse()
+    .boxed()
+}
+
+/// The same columns under other names.
+pub fn with_schema(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let (_, columns, rows) = batch.into_parts();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}

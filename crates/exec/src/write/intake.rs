@@ -1,0 +1,196 @@
+//! Stages the changes that reach an AMP.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use amphora_core::commit::{RowCounts, Vote, stale_epoch};
+use amphora_core::{BucketMap, Code, Epoch, Error, Layout, Result, StatementNo, TxnId, UniquenessRange};
+use amphora_proto::bynet::Frame;
+use amphora_storage::{Store, WriteContext, Writer};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::UInt64Type;
+use futures::{Stream, TryStreamExt};
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
+
+use super::{Repeats, WritePlan};
+use crate::blocking;
+use crate::bynet::{Packet, Peer, message_of};
+
+const UNIQUENESS_COLUMN: usize = 2;
+
+/// Opens a `Write` call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteHeader {
+    pub epoch: Epoch,
+    pub txn: TxnId,
+    pub statement: StatementNo,
+    pub layout: Layout,
+    pub map: BucketMap,
+    pub repeats: Repeats,
+    /// How many calls make up the statement. They share one writer, which ends with the last.
+    pub senders: usize,
+    /// These few rows are the whole transaction, so the AMP also ends the statement and prepares.
+    pub prepare: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    /// Whole rows, ids first.
+    Insert,
+    /// Row ids.
+    Delete,
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub rows: Packet,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    pub rows: RowCounts,
+    /// If the header asked to prepare.
+    pub vote: Option<Vote>,
+}
+
+impl WriteHeader {
+    pub fn new(plan: &WritePlan, peer: &Peer, txn: TxnId, statement: StatementNo) -> Self {
+        let (layout, map) = (plan.layout.clone(), plan.map.clone());
+        Self { epoch: peer.epoch, txn, statement, layout, map, repeats: plan.repeats, senders: 1, prepare: false }
+    }
+
+    fn context(&self) -> WriteContext {
+        let Self { epoch, txn, statement, .. } = *self;
+        WriteContext { epoch, txn, statement, map: self.map.clone() }
+    }
+}
+
+impl Change {
+    /// None for the frame that ends the call.
+    pub fn from_frame(frame: Frame) -> Result<Option<Self>> {
+        let kind: Option<ChangeKind> = message_of(&frame)?;
+        Ok(kind.map(|kind| Self { kind, rows: Packet::Encoded(frame.rows) }))
+    }
+}
+
+pub struct Intake {
+    store: Store,
+    statements: Mutex<HashMap<(TxnId, StatementNo), Weak<Staging>>>,
+    uniqueness: Mutex<Option<Arc<UniquenessRange>>>,
+}
+
+/// One statement's writer, which lives for as long as any of its calls.
+struct Staging {
+    header: WriteHeader,
+    writer: Mutex<(Option<Writer>, Deleted)>,
+    ended_senders: AtomicUsize,
+    outcome: SetOnce<Result<RowCounts>>,
+}
+
+impl Intake {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, statements: Mutex::default(), uniqueness: Mutex::default() }
+    }
+
+    /// The ids for rows that this AMP routes. An epoch is never opened twice, so none is given twice.
+    pub(crate) fn uniqueness(&self, epoch: Epoch) -> Result<Arc<UniquenessRange>> {
+        let mut current = self.uniqueness.lock();
+        match &*current {
+            Some(range) if range.epoch() == epoch => Ok(range.clone()),
+            Some(range) if range.epoch() > epoch => Err(stale_epoch(epoch)),
+            _ => Ok(current.insert(Arc::new(UniquenessRange::new(epoch))).clone()),
+        }
+    }
+
+    /// Stages one call's changes. They must end with None.
+    pub async fn receive(&self, header: WriteHeader, changes: impl Stream<Item = Result<Option<Change>>>) -> Result<Staged> {
+        let mut changes = pin!(changes);
+        let cut_short = || Error::new(Code::Cancelled, "the statement was stopped");
+        if header.prepare {
+            let mut all = Vec::new();
+            while let Some(change) = changes.try_next().await?.ok_or_else(cut_short)? {
+                all.push(change);
+            }
+            return self.write_and_prepare(header, all).await;
+        }
+        let staging = self.staging(header);
+        while let Some(change) = changes.try_next().await?.ok_or_else(cut_short)? {
+            let (staging, store) = (staging.clone(), self.store.clone());
+            blocking(move || staging.stage(&store, change)).await?;
+        }
+        if staging.ended_senders.fetch_add(1, Ordering::AcqRel) + 1 == staging.header.senders {
+            let writer = staging.writer.lock().0.take();
+            let outcome = blocking(move || writer.map_or(Ok(RowCounts::default()), Writer::finish)).await;
+            staging.outcome.set(outcome).map_err(|_| Error::internal("a write ended twice"))?;
+        }
+        Ok(Staged { rows: staging.outcome.wait().await.clone()?, vote: None })
+    }
+
+    async fn write_and_prepare(&self, header: WriteHeader, changes: Vec<Change>) -> Result<Staged> {
+        let (mut inserts, mut deletes, mut deleted) = (Vec::new(), Vec::new(), Deleted::default());
+        for Change { kind, rows } in changes {
+            match kind {
+                ChangeKind::Insert => inserts.push(rows.decode()?),
+                ChangeKind::Delete => deletes.push(deleted.first_mentions(rows.decode()?, &header)?),
+            }
+        }
+        let count = |batches: &[RecordBatch]| batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        let rows = RowCounts { inserted: count(&inserts), deleted: count(&deletes) };
+        let vote = self.store.write_and_prepare(header.context(), header.layout, inserts, deletes).await?;
+        Ok(Staged { rows, vote: Some(vote) })
+    }
+
+    fn staging(&self, header: WriteHeader) -> Arc<Staging> {
+        let mut statements = self.statements.lock();
+        statements.retain(|_, staging| staging.strong_count() > 0);
+        let key = (header.txn, header.statement);
+        statements.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let staging = Staging { header, writer: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
+            let staging = Arc::new(staging);
+            statements.insert(key, Arc::downgrade(&staging));
+            staging
+        })
+    }
+}
+
+impl Staging {
+    fn stage(&self, store: &Store, change: Change) -> Result<()> {
+        let rows = change.rows.decode()?;
+        let (writer, deleted) = &mut *self.writer.lock();
+        let writer = match writer {
+            Some(writer) => writer,
+            None => writer.insert(store.writer(self.header.context(), self.header.layout.clone())?),
+        };
+        match change.kind {
+            ChangeKind::Insert => writer.insert(rows),
+            ChangeKind::Delete => writer.delete(deleted.first_mentions(rows, &self.header)?),
+        }
+    }
+}
+
+/// The uniqueness values of the rows that a statement has deleted here.
+#[derive(Default)]
+struct Deleted(RoaringTreemap);
+
+impl Deleted {
+    fn first_mentions(&mut self, ids: RecordBatch, header: &WriteHeader) -> Result<RecordBatch> {
+        if header.repeats == Repeats::Impossible {
+            return Ok(ids);
+        }
+        let uniqueness = ids.column(UNIQUENESS_COLUMN).as_primitive::<UInt64Type>();
+        let is_first = BooleanArray::from_unary(uniqueness, |id| self.0.insert(id));
+        if header.repeats == Repeats::Refused && is_first.false_count() > 0 {
+            let message = format!("a row of table \"{}\" is matched by more than one source row", header.layout.table_name);
+            return Err(Error::new(Code::TargetMatchedTwice, message)
+                .with_hint("Make sure that at most one source row matches each target row."));
+        }
+        Ok(filter_record_batch(&ids, &is_first)?)
+    }
+}

@@ -1,0 +1,81 @@
+//! The one path that every written row takes.
+//!
+//! A [`Router`] checks constraints, gives each new row its id and finds its AMP. A [`Delivery`] streams
+//! the rows to those AMPs, where the [`Intake`] stages them. The router runs wherever the rows come
+//! from: on the PE for VALUES and COPY, and on every AMP for INSERT ... SELECT and large changes.
+
+mod deliver;
+mod intake;
+mod plan;
+mod route;
+
+use std::sync::Arc;
+
+use amphora_core::commit::RowCounts;
+use amphora_core::{AmpId, Error, Result};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub use deliver::{Delivery, deliver_at_once};
+pub use intake::{Change, ChangeKind, Intake, Staged, WriteHeader};
+pub use plan::{Constraint, Repeats, Shape, WritePlan};
+pub use route::{Routed, Router};
+
+use crate::{Batches, Query};
+
+/// What one AMP reports when a write stage ends.
+pub struct WriteReport {
+    pub amp: AmpId,
+    /// What all the routers together staged on it.
+    pub staged: RowCounts,
+    /// The rows that its own router was given.
+    pub routed: u64,
+}
+
+impl WriteReport {
+    pub fn schema() -> SchemaRef {
+        let fields = ["amp", "inserted", "deleted", "routed"].map(|name| Field::new(name, DataType::UInt64, false));
+        Arc::new(Schema::new(fields.to_vec()))
+    }
+
+    pub fn from_batch(batch: &RecordBatch) -> impl Iterator<Item = Self> {
+        (0..batch.num_rows()).map(|row| {
+            let [amp, inserted, deleted, routed] =
+                [0, 1, 2, 3].map(|column| batch.column(column).as_primitive::<UInt64Type>().value(row));
+            Self { amp: AmpId(amp as u16), staged: RowCounts { inserted, deleted }, routed }
+        })
+    }
+
+    fn into_batch(self) -> Result<RecordBatch> {
+        let values = [self.amp.0.into(), self.staged.inserted, self.staged.deleted, self.routed];
+        let columns = values.map(|value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef);
+        Ok(RecordBatch::try_new(Self::schema(), columns.to_vec())?)
+    }
+}
+
+/// Writes the rows of a stage that runs on every AMP, and gives this AMP's report.
+pub(crate) fn write_stage(query: &Arc<Query>, plan: Arc<WritePlan>, mut rows: Batches) -> Batches {
+    let query = query.clone();
+    let report = async move {
+        let (own, spec) = (query.own_peer()?, &query.spec);
+        let (txn, statement) = spec.own.ok_or_else(|| Error::internal("a write ran outside a transaction"))?;
+        let router = Router::new(plan.clone(), query.node.local()?.intake.uniqueness(own.epoch)?);
+        let mut delivery = Delivery::default();
+        for peer in &spec.peers {
+            let header = WriteHeader { senders: spec.peers.len(), ..WriteHeader::new(&plan, peer, txn, statement) };
+            delivery.open(&query.node, peer, header, peer.amp == own.amp);
+        }
+        let mut routed = 0;
+        while let Some(batch) = rows.try_next().await? {
+            routed += batch.num_rows() as u64;
+            for Routed { amp, change } in router.route(&batch)? {
+                delivery.send(amp, change).await?;
+            }
+        }
+        drop(rows);
+        let staged = delivery.finish().await?.remove(&own.amp).unwrap_or_default();
+        WriteReport { amp: own.amp, staged, routed }.into_batch()
+    };
+    stream::once(report).boxed()
+}

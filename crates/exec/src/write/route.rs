@@ -1,0 +1,178 @@
+//! Checks new rows, gives them their ids, and finds the AMP for every change.
+
+use std::sync::Arc;
+
+use amphora_core::{AmpId, Code, Error, ROW_ID_COLUMNS, Result, RowHash, StoredColumn, UniquenessRange, row_hashes};
+use amphora_formats::{RowError, TextEncoder};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::{filter_record_batch, is_not_null};
+use arrow::datatypes::{SchemaRef, UInt32Type};
+use parking_lot::Mutex;
+
+use super::{Change, ChangeKind, Shape, WritePlan};
+use crate::bynet::Packet;
+use crate::exchange::{evaluate, rows_by_group};
+use crate::with_schema;
+
+/// The most rows of a NoPI table that go to one AMP together.
+const BLOCK_ROWS: usize = 4096;
+const ROW_HASH_COLUMN: usize = 1;
+/// The most of a value that an error shows.
+const SHOWN_CHARS: usize = 64;
+
+pub struct Routed {
+    pub amp: AmpId,
+    pub change: Change,
+}
+
+/// Several threads may route one statement's batches at once.
+pub struct Router {
+    plan: Arc<WritePlan>,
+    uniqueness: Arc<UniquenessRange>,
+    row_schema: SchemaRef,
+    stored_schema: SchemaRef,
+    key_columns: Vec<usize>,
+    /// For a NoPI table, the rows that each AMP has had from this statement.
+    dealt: Mutex<Vec<usize>>,
+}
+
+impl Router {
+    pub fn new(plan: Arc<WritePlan>, uniqueness: Arc<UniquenessRange>) -> Self {
+        let layout = &plan.layout;
+        let position = |id| layout.columns.iter().position(|column| column.id == id);
+        Self {
+            key_columns: layout.primary_index.iter().copied().filter_map(position).collect(),
+            row_schema: plan.row_schema(),
+            stored_schema: layout.schema(),
+            dealt: Mutex::new(vec![0; plan.map.amps().len()]),
+            uniqueness,
+            plan,
+        }
+    }
+
+    /// A row that breaks a constraint is named by its place among the batch's new rows.
+    pub fn route(&self, batch: &RecordBatch) -> Result<Vec<Routed>, RowError> {
+        let anywhere = |error| RowError { row: 0, error };
+        let (old, new) = self.separate(batch).map_err(anywhere)?;
+        let mut routed = Vec::new();
+        if let Some(old) = old {
+            self.by_row_hash(ChangeKind::Delete, &old, &mut routed).map_err(anywhere)?;
+        }
+        if let Some(new) = new.filter(|new| new.num_rows() > 0) {
+            self.check(&new)?;
+            self.place(&new, &mut routed).map_err(anywhere)?;
+        }
+        Ok(routed)
+    }
+
+    /// The ids of the rows to delete, and the rows to insert.
+    fn separate(&self, batch: &RecordBatch) -> Result<(Option<RecordBatch>, Option<RecordBatch>)> {
+        let columns = |first: usize, count: usize| batch.project(&(first..first + count).collect::<Vec<_>>());
+        let width = self.plan.columns.len();
+        let (old, new) = match self.plan.shape {
+            Shape::Insert => (None, Some(batch.clone())),
+            Shape::Delete => (Some(batch.clone()), None),
+            Shape::Update => (Some(columns(0, ROW_ID_COLUMNS)?), Some(columns(ROW_ID_COLUMNS, width)?)),
+            Shape::Merge => {
+                let (matched, stored) = (is_not_null(batch.column(0))?, batch.column(ROW_ID_COLUMNS + width));
+                let old = filter_record_batch(&columns(0, ROW_ID_COLUMNS)?, &matched)?;
+                (Some(old), Some(filter_record_batch(&columns(ROW_ID_COLUMNS, width)?, stored.as_boolean())?))
+            }
+        };
+        Ok((
+            old.map(|old| with_schema(old, &StoredColumn::schema(&[], true))).transpose()?,
+            new.map(|new| with_schema(new, &self.row_schema)).transpose()?,
+        ))
+    }
+
+    fn check(&self, rows: &RecordBatch) -> Result<(), RowError> {
+        let table = &self.plan.layout.table_name;
+        let failure = |row, code, message| RowError { row, error: Error::new(code, message).with_detail(describe(rows, row)) };
+        for (values, (name, nullable)) in rows.columns().iter().zip(&self.plan.columns) {
+            if !nullable
+                && values.null_count() > 0
+                && let Some(row) = (0..values.len()).find(|row| values.is_null(*row))
+            {
+                let message = format!("null value in column \"{name}\" of table \"{table}\" violates not-null constraint");
+                return Err(failure(row, Code::NullViolation, message));
+            }
+        }
+        for check in &self.plan.checks {
+            let verdicts = evaluate(std::slice::from_ref(&check.condition), rows).map_err(|error| RowError { row: 0, error })?;
+            if let Some(row) = verdicts[0].as_boolean().iter().position(|verdict| verdict == Some(false)) {
+                let message = format!("new row for table \"{table}\" violates check constraint {}", check.label);
+                return Err(failure(row, Code::CheckViolation, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+        if !self.key_columns.is_empty() {
+            let keys: Vec<_> = self.key_columns.iter().map(|column| rows.column(*column).clone()).collect();
+            let identified = self.identify(rows, row_hashes(&keys, rows.num_rows())?, self.uniqueness.take(rows.num_rows())?)?;
+            return self.by_row_hash(ChangeKind::Insert, &identified, routed);
+        }
+        for start in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
+            let block = rows.slice(start, BLOCK_ROWS.min(rows.num_rows() - start));
+            let uniqueness = self.uniqueness.take(block.num_rows())?;
+            let amp = self.deal(block.num_rows(), uniqueness.start);
+            let hash = self.plan.map.hash_owned_by(amp, uniqueness.start);
+            let rows = Packet::Decoded(self.identify(&block, vec![hash.0; block.num_rows()], uniqueness)?);
+            routed.push(Routed { amp, change: Change { kind: ChangeKind::Insert, rows } });
+        }
+        Ok(())
+    }
+
+    /// The AMP that has had least. Ties go by a golden-ratio sequence, which spreads single inserts evenly
+    /// however they interleave with those into other tables.
+    fn deal(&self, rows: usize, uniqueness: u64) -> AmpId {
+        let mut dealt = self.dealt.lock();
+        let count = dealt.len();
+        let first = (((uniqueness.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) * count as u64) >> 32) as usize;
+        let amp = (0..count).map(|step| (first + step) % count).min_by_key(|amp| dealt[*amp]).unwrap_or(first);
+        dealt[amp] += rows;
+        AmpId(amp as u16)
+    }
+
+    fn identify(&self, rows: &RecordBatch, hashes: Vec<u32>, uniqueness: std::ops::Range<u64>) -> Result<RecordBatch> {
+        let id: [ArrayRef; ROW_ID_COLUMNS] = [
+            Arc::new(UInt64Array::from_value(0, rows.num_rows())),
+            Arc::new(UInt32Array::from(hashes)),
+            Arc::new(UInt64Array::from_iter_values(uniqueness)),
+        ];
+        Ok(RecordBatch::try_new(self.stored_schema.clone(), id.into_iter().chain(rows.columns().iter().cloned()).collect())?)
+    }
+
+    fn by_row_hash(&self, kind: ChangeKind, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+        let map = &self.plan.map;
+        let owners = hashes_of(rows).map(|hash| map.owner_of_row(hash).index());
+        for (amp, rows) in rows_by_group(rows, owners, map.amps().len())? {
+            routed.push(Routed { amp: AmpId(amp as u16), change: Change { kind, rows: Packet::Decoded(rows) } });
+        }
+        Ok(())
+    }
+}
+
+impl Routed {
+    pub fn row_hashes(&self) -> Result<Vec<RowHash>> {
+        Ok(hashes_of(&self.change.rows.clone().decode()?).collect())
+    }
+}
+
+fn hashes_of(identified: &RecordBatch) -> impl Iterator<Item = RowHash> {
+    identified.column(ROW_HASH_COLUMN).as_primitive::<UInt32Type>().values().iter().copied().map(RowHash)
+}
+
+fn describe(rows: &RecordBatch, row: usize) -> String {
+    let show = |(field, values): (&Arc<_>, &ArrayRef)| {
+        let mut text = Vec::new();
+        match TextEncoder::new(field, values) {
+            Ok(encoder) if !encoder.is_null(row) => encoder.write(row, &mut text),
+            _ => text.extend(b"null"),
+        }
+        String::from_utf8_lossy(&text).chars().take(SHOWN_CHARS).collect::<String>()
+    };
+    let values: Vec<_> = rows.schema_ref().fields().iter().zip(rows.columns()).map(show).collect();
+    format!("Failing row contains ({}).", values.join(", "))
+}

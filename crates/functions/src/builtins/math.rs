@@ -1,0 +1,76 @@
+//! Functions of floats that fail outside their domain, where DataFusion's give NaN.
+
+use amphora_core::{Code, Error, Result};
+use arrow::array::ArrayRef;
+use arrow::datatypes::Float64Type;
+
+use crate::arithmetic::float::{checked, normal};
+use crate::error::division_by_zero;
+use crate::scalar::{Call, Function, Overload};
+use crate::types::FLOAT;
+
+pub static ALL: &[&Function] = &[&POWER, &SQRT, &EXP, &LN, &LOG, &LOG10, &LOG2, &ASIN, &ACOS, &ACOSH, &ATANH];
+
+const ONE: Overload = (&[FLOAT], FLOAT);
+const TWO: Overload = (&[FLOAT, FLOAT], FLOAT);
+
+pub static POWER: Function = Function::new("power", &[TWO], |call| binary(call, power)).aliases(&["pow"]);
+static SQRT: Function = Function::new("sqrt", &[ONE], |call| unary(call, square_root));
+static EXP: Function =
+    Function::new("exp", &[ONE], |call| unary(call, |x| checked(x.exp(), x.is_infinite(), x.is_infinite())));
+static LN: Function = Function::new("ln", &[ONE], |call| unary(call, |x| Ok(positive(x)?.ln())));
+static LOG10: Function = Function::new("log10", &[ONE], |call| unary(call, |x| Ok(positive(x)?.log10())));
+static LOG2: Function = Function::new("log2", &[ONE], |call| unary(call, |x| Ok(positive(x)?.log2())));
+static LOG: Function = Function::new("log", &[ONE, TWO], |call| match call.args.len() {
+    1 => unary(call, |x| Ok(positive(x)?.log10())),
+    _ => binary(call, logarithm),
+});
+static ASIN: Function = Function::new("asin", &[ONE], |call| unary(call, |x| defined(x, x.asin())));
+static ACOS: Function = Function::new("acos", &[ONE], |call| unary(call, |x| defined(x, x.acos())));
+static ACOSH: Function = Function::new("acosh", &[ONE], |call| unary(call, |x| defined(x, x.acosh())));
+static ATANH: Function = Function::new("atanh", &[ONE], |call| unary(call, |x| defined(x, x.atanh())));
+
+pub fn unary(call: &Call, compute: impl Fn(f64) -> Result<f64>) -> Result<ArrayRef> {
+    call.unary::<Float64Type, Float64Type>(|x| compute(x).map(normal))
+}
+
+fn binary(call: &Call, compute: impl Fn(f64, f64) -> Result<f64>) -> Result<ArrayRef> {
+    call.binary::<Float64Type, Float64Type, Float64Type>(|x, y| compute(x, y).map(normal))
+}
+
+fn power(base: f64, exponent: f64) -> Result<f64> {
+    let undefined = |message| Err(Error::new(Code::InvalidPower, message));
+    if base == 0.0 && exponent < 0.0 {
+        return undefined("zero raised to a negative power is undefined");
+    }
+    if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
+        return undefined("a negative number raised to a non-integer power yields a complex result");
+    }
+    let infinite = base.is_infinite() || exponent.is_infinite();
+    checked(base.powf(exponent), infinite, infinite || base == 0.0)
+}
+
+fn square_root(x: f64) -> Result<f64> {
+    if x < 0.0 { Err(Error::new(Code::InvalidPower, "cannot take square root of a negative number")) } else { Ok(x.sqrt()) }
+}
+
+fn positive(x: f64) -> Result<f64> {
+    if x <= 0.0 {
+        let what = if x == 0.0 { "zero" } else { "a negative number" };
+        return Err(Error::new(Code::InvalidLogarithm, format!("cannot take logarithm of {what}")));
+    }
+    Ok(x)
+}
+
+fn logarithm(base: f64, x: f64) -> Result<f64> {
+    if positive(base)? == 1.0 {
+        return Err(division_by_zero());
+    }
+    // A quotient of two rounded logarithms can just miss a whole answer.
+    let quotient = positive(x)?.ln() / base.ln();
+    Ok(if base.powf(quotient.round()) == x { quotient.round() } else { quotient })
+}
+
+fn defined(x: f64, result: f64) -> Result<f64> {
+    if result.is_nan() && !x.is_nan() { Err(Error::new(Code::Overflow, "input is out of range")) } else { Ok(result) }
+}

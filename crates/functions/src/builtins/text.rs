@@ -1,0 +1,135 @@
+//! Functions of text: those that could ask for any amount of memory, and those that see a CHAR's padding.
+
+use std::sync::Arc;
+
+use amphora_core::{Code, Error, Result};
+use arrow::array::{ArrayRef, StringViewBuilder};
+use arrow::compute::kernels::length::length;
+use arrow::datatypes::Int64Type;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Case, Expr};
+
+use crate::scalar::{Call, Function, Overload};
+use crate::types::{BIGINT, BOOLEAN, BYTEA, INTEGER, Operand, TEXT};
+
+pub static ALL: &[&Function] = &[&REPEAT, &LPAD, &RPAD, &REPLACE, &BYTE_COUNT, &VERSION, &TYPE_OF];
+
+/// The most text that one call may make for one batch of rows.
+const MAX_RESULT_BYTES: usize = 256 << 20;
+
+const PAD: &[Overload] = &[(&[TEXT, BIGINT], TEXT), (&[TEXT, BIGINT, TEXT], TEXT)];
+
+static REPEAT: Function = Function::new("repeat", &[(&[TEXT, BIGINT], TEXT)], repeat);
+static LPAD: Function = Function::new("lpad", PAD, |call| pad(call, true));
+static RPAD: Function = Function::new("rpad", PAD, |call| pad(call, false));
+static REPLACE: Function = Function::new("replace", &[(&[TEXT, TEXT, TEXT], TEXT)], replace);
+pub static BYTE_COUNT: Function = Function::new("byte_count", &[(&[BYTEA], INTEGER)], |call| Ok(length(&call.args[0])?));
+
+/// Drivers read PostgreSQL's version from the start of this.
+static VERSION: Function = Function::shorthand("version", |function, args| match args.is_empty() {
+    true => Ok(Operand::text(concat!("PostgreSQL 15.0 (Amphora ", env!("CARGO_PKG_VERSION"), ")"))),
+    false => Err(function.undefined(&args)),
+});
+
+static TYPE_OF: Function = Function::shorthand("pg_typeof", |function, args| match &args[..] {
+    [value] => {
+        // The value stays in the plan, since an aggregate in it decides how many rows there are.
+        let name = Box::new(Operand::text(value.ty.postgres_name()).expr);
+        let test = Box::new(value.expr.clone().is_null());
+        Ok(Operand::typed(Expr::Case(Case::new(None, vec![(test, name.clone())], Some(name))), TEXT))
+    }
+    _ => Err(function.undefined(&args)),
+});
+
+/// A CHAR with the blanks that it is held without; any other value as it is.
+pub fn padded(value: Operand) -> Result<Operand> {
+    match value.ty.char_length() {
+        Some(length) => RPAD.bind(vec![value, Operand::constant(ScalarValue::Int64(Some(length.into())))]),
+        None => Ok(value),
+    }
+}
+
+/// A value as a client would see it, which for a CHAR or a boolean is not what a cast gives.
+pub fn printed(value: Operand) -> Result<Operand> {
+    match value.ty {
+        BOOLEAN => RPAD.bind(vec![value.convert(TEXT)?, Operand::constant(ScalarValue::Int64(Some(1)))]),
+        _ => padded(value)?.held_like(TEXT),
+    }
+}
+
+/// Collects one string for each row, within the limit on memory.
+pub struct Output {
+    text: String,
+    bytes_left: usize,
+}
+
+impl Output {
+    /// Runs `write` for each row in which no argument is NULL.
+    pub fn each_row(call: &Call, write: impl Fn(usize, &mut Self) -> Result<()>) -> Result<ArrayRef> {
+        let (nulls, mut column) = (call.nulls(), StringViewBuilder::with_capacity(call.rows));
+        let mut output = Self { text: String::new(), bytes_left: MAX_RESULT_BYTES };
+        for row in 0..call.rows {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                column.append_null();
+            } else {
+                output.text.clear();
+                write(row, &mut output)?;
+                column.append_value(&output.text);
+            }
+        }
+        Ok(Arc::new(column.finish()))
+    }
+
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        self.push_times(text, 1)
+    }
+
+    fn push_times(&mut self, text: &str, times: usize) -> Result<()> {
+        self.bytes_left = self.bytes_left.checked_sub(text.len().saturating_mul(times)).ok_or_else(|| {
+            let detail = format!("A function may make {} MiB of text for one batch of rows.", MAX_RESULT_BYTES >> 20);
+            Error::new(Code::LimitExceeded, "requested length too large").with_detail(detail)
+        })?;
+        match times {
+            1 => self.text.push_str(text),
+            _ => self.text.push_str(&text.repeat(times)),
+        }
+        Ok(())
+    }
+}
+
+fn repeat(call: &Call) -> Result<ArrayRef> {
+    let (texts, counts) = (call.strings(0)?, call.primitives::<Int64Type>(1)?);
+    Output::each_row(call, |row, output| output.push_times(texts.value(row), counts.value(row).try_into().unwrap_or(0)))
+}
+
+fn pad(call: &Call, on_left: bool) -> Result<ArrayRef> {
+    let (texts, lengths) = (call.strings(0)?, call.primitives::<Int64Type>(1)?);
+    let fills = (call.args.len() > 2).then(|| call.strings(2)).transpose()?;
+    Output::each_row(call, |row, output| {
+        let length = lengths.value(row).try_into().unwrap_or(0);
+        let (text, fill) = (prefix(texts.value(row), length), fills.as_ref().map_or(" ", |fills| fills.value(row)));
+        let (missing, fill_length) = (length - text.chars().count(), fill.chars().count().max(1));
+        output.push(if on_left { "" } else { text })?;
+        output.push_times(fill, missing / fill_length)?;
+        output.push(prefix(fill, missing % fill_length))?;
+        output.push(if on_left { text } else { "" })
+    })
+}
+
+fn prefix(text: &str, characters: usize) -> &str {
+    text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
+}
+
+fn replace(call: &Call) -> Result<ArrayRef> {
+    let (texts, olds, news) = (call.strings(0)?, call.strings(1)?, call.strings(2)?);
+    Output::each_row(call, |row, output| {
+        let (text, old) = (texts.value(row), olds.value(row));
+        if old.is_empty() {
+            return output.push(text);
+        }
+        text.split(old).enumerate().try_for_each(|(index, piece)| {
+            output.push(if index == 0 { "" } else { news.value(row) })?;
+            output.push(piece)
+        })
+    })
+}

@@ -1,0 +1,202 @@
+//! Explicit, assignment and implicit casts.
+//!
+//! Values are converted by `amphora_formats`, as they are when loaded from a file. A widening that
+//! cannot fail is left as DataFusion's own `Cast`, which its optimizer and our placement see through.
+
+use std::sync::Arc;
+
+use amphora_core::{Code, DEFAULT_DECIMAL_SCALE, Error, MAX_DECIMAL_DIGITS, Result, SqlType};
+use amphora_formats as formats;
+use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::compute::{self, concat};
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Cast, Expr};
+
+use crate::scalar::{Call, Function, Nulls};
+use crate::to_error;
+use crate::types::{DATE, FLOAT, Family, INTERVAL, Operand, TEXT, TIMESTAMP, TIMESTAMPTZ, Type};
+
+/// Cuts text that is too long.
+pub static CAST: Function = Function::derived("cast", bind, target, |call| run(call, true)).simplified(widening);
+/// Fails on text that is too long.
+pub static ASSIGN: Function = Function::derived("assign", bind, target, |call| run(call, false)).simplified(widening);
+/// Gives NULL where `CAST` would fail.
+pub static TRY_CAST: Function = Function::derived("try_cast", bind, target, try_run).nulls(Nulls::Any);
+
+/// Converts `expr`, whose field is `from`, for storing in a column of type `to`.
+pub fn assign(expr: Expr, from: &Field, to: SqlType) -> Result<Expr> {
+    let (value, to) = (Operand::of_field(expr, from), Type::Sql(to));
+    let allowed = match (value.ty.family(), to.family()) {
+        (Family::Untyped | Family::Text, _) | (_, Family::Text) | (Family::Moment, Family::Time) => true,
+        (from, to) => from == to,
+    };
+    if !allowed {
+        let (to, from) = (to.postgres_name(), value.ty.postgres_name());
+        let message = format!("column is of type {to} but expression is of type {from}");
+        return Err(Error::new(Code::TypeMismatch, message).with_hint("Rewrite or cast the expression."));
+    }
+    Ok(value.convert(to)?.expr)
+}
+
+impl Operand {
+    /// Converts to exactly `to`, failing on any value that does not fit.
+    pub fn convert(self, to: Type) -> Result<Self> {
+        if !self.is(to) && self.literal().is_none() && self.widens_to(to) {
+            return Ok(Self::typed(Expr::Cast(Cast::new(Box::new(self.expr), to.arrow_type())), to));
+        }
+        self.cast_by(&ASSIGN, to)
+    }
+
+    /// Converts only if that changes how the value is held, so a VARCHAR passes for a TEXT as it is.
+    pub fn held_like(self, to: Type) -> Result<Self> {
+        if self.ty.plain() == to && self.held_as == to.arrow_type() { Ok(self) } else { self.convert(to) }
+    }
+
+    /// Holds the result of one of DataFusion's functions as a column of its type would be held.
+    pub fn canonical(self) -> Result<Self> {
+        match self.ty {
+            Type::Nested => Ok(self),
+            Type::Untyped => self.convert(TEXT),
+            ty => self.convert(ty),
+        }
+    }
+
+    /// Reads an untyped value or text as the kind of thing that `other` is. It keeps its own digits and length.
+    pub fn adopt(self, other: Type) -> Result<Self> {
+        let Some(digits) = other.digits().filter(|_| other.is_decimal() || self.ty != Type::Untyped) else {
+            return self.convert(other.plain());
+        };
+        if let Some(text) = self.string_literal() {
+            return ScalarValue::try_from_array(&formats::parse_numeric(text)?, 0).map(Self::constant).map_err(to_error);
+        }
+        match self.literal() {
+            Some(_) => self.convert(other),
+            None => self.convert(Type::decimal(MAX_DECIMAL_DIGITS, digits.scale.max(DEFAULT_DECIMAL_SCALE))),
+        }
+    }
+
+    fn is(&self, ty: Type) -> bool {
+        self.ty == ty && self.held_as == ty.arrow_type()
+    }
+
+    pub fn is_untyped_placeholder(&self) -> bool {
+        matches!(self.expr, Expr::Placeholder(Placeholder { field: None, .. }))
+    }
+
+    fn widens_to(&self, to: Type) -> bool {
+        let untagged = to.field("", true).metadata().is_empty();
+        untagged && !self.is_untyped_placeholder() && is_widening(&self.held_as, &to.arrow_type())
+    }
+
+    fn cast_by(mut self, function: &'static Function, to: Type) -> Result<Self> {
+        if let Expr::Placeholder(Placeholder { field: field @ None, .. }) = &mut self.expr {
+            *field = Some(Arc::new(to.plain().field("", true)));
+            self = Self::typed(self.expr, to.plain());
+        }
+        if self.is(to) {
+            return Ok(self);
+        }
+        if !can_cast(&self, to) {
+            let message = format!("cannot cast type {} to {}", self.ty.postgres_name(), to.postgres_name());
+            return Err(Error::new(Code::CannotCast, message));
+        }
+        let name = ScalarValue::Utf8View(Some(to.to_string()));
+        match self.literal() {
+            // A literal that does not spell a value of its type is an error even if no row needs it.
+            Some(value) if self.ty == Type::Untyped => function.evaluate(vec![value.clone(), name], &[self.field()], to),
+            _ => function.call(vec![self, Self::constant(name)]),
+        }
+    }
+}
+
+/// Whether Arrow's cast between these types never fails and keeps every value.
+pub fn is_widening(from: &DataType, to: &DataType) -> bool {
+    let (from_type, to_type) = (Type::of_arrow(from), Type::of_arrow(to));
+    match (from, to) {
+        _ if from == to => false,
+        (DataType::Null, _) => true,
+        _ if from.is_string() => to.is_string(),
+        // Ranks and counts, which never reach the top bit.
+        (DataType::UInt64, _) => *to == DataType::Int64,
+        (DataType::Decimal128(precision, scale), DataType::Decimal256(wide_precision, wide_scale)) => {
+            let whole = |precision: &u8, scale: &i8| i16::from(*precision) - i16::from(*scale);
+            scale <= wide_scale && whole(precision, scale) <= whole(wide_precision, wide_scale)
+        }
+        (_, DataType::Decimal256(precision, scale)) => {
+            from.is_integer() && i16::from(*precision) - i16::from(*scale) >= 19
+        }
+        _ if *from != from_type.arrow_type() || *to != to_type.arrow_type() => false,
+        _ => match (from_type.digits(), to_type.digits()) {
+            (Some(from), Some(to)) => from.union(to) == to && (from_type.is_integer() || to_type.is_decimal()),
+            (Some(from), None) => to_type == FLOAT && from_type.is_integer() && from.whole <= 10,
+            _ => from_type == DATE && matches!(to_type, TIMESTAMP | TIMESTAMPTZ),
+        },
+    }
+}
+
+fn can_cast(value: &Operand, to: Type) -> bool {
+    match to {
+        Type::Sql(to) => value.held_as.is_null() || formats::can_convert(&value.held_as, to),
+        _ => matches!(value.ty.family(), Family::Untyped | Family::Text | Family::Time | Family::Interval),
+    }
+}
+
+fn bind(function: &'static Function, mut args: Vec<Operand>) -> Result<Operand> {
+    match &args[..] {
+        [_, name] if let Some(to) = name.string_literal().and_then(Type::from_name) => {
+            args.swap_remove(0).cast_by(function, to)
+        }
+        _ => Err(function.undefined(&args)),
+    }
+}
+
+fn target(_: &[Type], literals: &[Option<&ScalarValue>]) -> Option<Type> {
+    let [_, Some(name)] = literals else { return None };
+    Type::from_name(name.try_as_str()??)
+}
+
+/// DataFusion leaves a `Cast` out of an expression's name, so `sum(a)` and `sum(a::bigint)` would be
+/// taken for one another. An explicit widening therefore stays a call until the names are fixed.
+fn widening(args: &[Expr], context: &SimplifyContext) -> Option<Expr> {
+    let [value, name] = args else { return None };
+    let to = target(&[], &[None, name.as_literal()])?;
+    let value = Operand::new(value.clone(), context.schema()).ok()?;
+    value.widens_to(to).then(|| Expr::Cast(Cast::new(Box::new(value.expr), to.arrow_type())))
+}
+
+fn run(call: &Call, cut: bool) -> Result<ArrayRef> {
+    let name = call.string_literal(1)?;
+    let to = Type::from_name(&name).ok_or_else(|| Error::internal(format!("cast to {name}")))?;
+    let (from, mut values) = (Type::of(&call.fields[0]), Arc::clone(&call.args[0]));
+    let Type::Sql(target) = to else {
+        return match from.family() {
+            Family::Time => call.unary::<Time64MicrosecondType, IntervalMonthDayNanoType>(|micros| {
+                Ok(IntervalMonthDayNano::new(0, 0, micros.saturating_mul(1000)))
+            }),
+            Family::Interval => Ok(compute::cast(&values, &INTERVAL.arrow_type())?),
+            _ => Ok(formats::parse_intervals(&values)?),
+        };
+    };
+    if target.is_text() && !values.data_type().is_string() {
+        // Only the field tells a TIME from a TIME WITH TIME ZONE.
+        values = formats::to_text(&call.fields[0], &values)?;
+    }
+    Ok(if cut { formats::cast(&values, target) } else { formats::convert(&values, target) }?)
+}
+
+fn try_run(call: &Call) -> Result<ArrayRef> {
+    if call.args[0].data_type().is_null() {
+        return Ok(new_null_array(call.result, call.rows));
+    }
+    run(call, true).or_else(|_| {
+        let one_row = |row| {
+            let args = vec![call.args[0].slice(row, 1), Arc::clone(&call.args[1])];
+            run(&Call { args, rows: 1, ..*call }, true).unwrap_or_else(|_| new_null_array(call.result, 1))
+        };
+        let rows: Vec<_> = (0..call.rows).map(one_row).collect();
+        Ok(concat(&rows.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+    })
+}

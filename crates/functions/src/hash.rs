@@ -1,0 +1,83 @@
+//! HASHROW, HASHBUCKET and HASHAMP, which tell where a row lives.
+
+use std::sync::Arc;
+
+use amphora_core::{Bucket, BucketMap, Code, Error, Result, RowHash, SqlType, row_hashes};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Int32Array};
+use arrow::datatypes::{DataType, Int32Type, Int64Type};
+use datafusion::common::internal_err;
+use datafusion::error::Result as EngineResult;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility, lit,
+};
+
+use crate::scalar::{Call, Function, Nulls};
+use crate::types::{BIGINT, BYTEA, INTEGER, Type};
+
+pub static HASHROW: Function =
+    Function::derived("hashrow", Function::call, |_, _| Some(Type::Sql(SqlType::Byte(4))), hash_rows)
+        .nulls(Nulls::Never);
+pub static HASHBUCKET: Function = Function::new("hashbucket", &[(&[], INTEGER), (&[BYTEA], INTEGER)], buckets);
+/// HASHAMP with the number of AMPs spelt out, which is all that a node needs to derive the map.
+pub static BUCKET_OWNER: Function = Function::new("bucket_owner", &[(&[BIGINT, INTEGER], INTEGER)], owners);
+
+/// The functions that depend on the cluster's hash map. The optimizer replaces each by one that every node has.
+pub fn hash_functions(map: BucketMap) -> Vec<Arc<ScalarUDF>> {
+    let forms = vec![TypeSignature::Nullary, TypeSignature::Exact(vec![DataType::Int64])];
+    let signature = Signature::one_of(forms, Volatility::Immutable);
+    vec![Arc::new(HashAmp { amp_count: map.amp_count().into(), signature }.into())]
+}
+
+fn hash_rows(call: &Call) -> Result<ArrayRef> {
+    let columns = (0..call.args.len()).map(|index| call.column(index)).collect::<Result<Vec<_>>>()?;
+    let hashes = if columns.is_empty() { vec![u32::MAX] } else { row_hashes(&columns, call.rows)? };
+    Ok(Arc::new(BinaryArray::from_iter_values(hashes.into_iter().map(u32::to_be_bytes))))
+}
+
+fn buckets(call: &Call) -> Result<ArrayRef> {
+    let Some(hashes) = call.args.first() else { return Ok(Arc::new(Int32Array::from_value(u16::MAX.into(), 1))) };
+    call.each_row::<Int32Type>(|row| match hashes.as_binary::<i32>().value(row).try_into() {
+        Ok(bytes) => Ok(RowHash(u32::from_be_bytes(bytes)).bucket().0.into()),
+        Err(_) => Err(Error::new(Code::InvalidArgument, "the argument of HASHBUCKET must be 4 bytes long")),
+    })
+}
+
+fn owners(call: &Call) -> Result<ArrayRef> {
+    let map = BucketMap::new(call.args[1].as_primitive::<Int32Type>().value(0).try_into().unwrap_or(0))?;
+    call.unary::<Int64Type, Int32Type>(|bucket| match bucket.try_into() {
+        Ok(bucket) => Ok(map.owner(Bucket(bucket)).0.into()),
+        Err(_) => Err(Error::new(Code::InvalidArgument, format!("hash bucket {bucket} is not from 0 to {}", u16::MAX))),
+    })
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct HashAmp {
+    amp_count: i32,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for HashAmp {
+    fn name(&self) -> &str {
+        "hashamp"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> EngineResult<DataType> {
+        Ok(DataType::Int32)
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> EngineResult<ColumnarValue> {
+        internal_err!("HASHAMP ran without being simplified")
+    }
+
+    fn simplify(&self, mut args: Vec<Expr>, _: &SimplifyContext) -> EngineResult<ExprSimplifyResult> {
+        Ok(ExprSimplifyResult::Simplified(match args.pop() {
+            Some(bucket) => BUCKET_OWNER.udf().call(vec![bucket, lit(self.amp_count)]),
+            None => lit(self.amp_count - 1),
+        }))
+    }
+}

@@ -1,0 +1,116 @@
+//! Brings the sides of a comparison to one type, without losing a digit of either.
+//!
+//! Where it can, the constant takes the column's type and not the reverse, since the single-AMP path
+//! and the pruning of scans look for a bare column.
+
+use amphora_core::{MAX_DECIMAL_DIGITS, Result};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::functions::string::expr_fn::rtrim;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast};
+
+use crate::arithmetic::temporal::{INTERVAL_LENGTH, MICROS_PER_DAY, NEXT_MIDNIGHT};
+use crate::error::undefined_operator;
+use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, Type, exprs, power_of_ten};
+
+pub fn compare(left: Operand, op: Operator, right: Operand) -> Result<Expr> {
+    let mirrored = op.swap().unwrap_or(op);
+    let (left, right) = if left.literal().is_some() && right.literal().is_none() {
+        let (right, left) = pair(right, mirrored, left)?;
+        (left, right)
+    } else {
+        pair(left, op, right)?
+    };
+    Ok(binary_expr(left, op, right))
+}
+
+fn pair(subject: Operand, op: Operator, mut other: Operand) -> Result<(Expr, Expr)> {
+    if subject.ty == DATE && other.ty != DATE && other.ty.family() == Family::Moment && is_constant(&other.expr) {
+        other = match op {
+            Operator::Lt | Operator::GtEq => NEXT_MIDNIGHT.bind(vec![other])?,
+            Operator::LtEq | Operator::Gt => other.convert(DATE)?,
+            _ => other,
+        };
+    }
+    let (subject, mut others) = comparable(subject, op, vec![other])?;
+    Ok((subject, others.swap_remove(0)))
+}
+
+fn is_constant(expr: &Expr) -> bool {
+    let varies = |node: &Expr| Ok(matches!(node, Expr::Column(_) | Expr::OuterReferenceColumn(..)));
+    matches!(expr.exists(varies), Ok(false))
+}
+
+/// Readies `subject` to be compared with each of `others`.
+pub fn comparable(subject: Operand, op: Operator, others: Vec<Operand>) -> Result<(Expr, Vec<Expr>)> {
+    let mut all: Vec<_> = [subject].into_iter().chain(others).collect();
+    let done = |value: &Operand| matches!(value.held_as, DataType::Decimal256(..)) && value.held_as == all[0].held_as;
+    if !all.iter().all(done) && all.iter().all(|value| value.ty != Type::Nested) {
+        all = adopted(all)?;
+        let subject = all[0].ty;
+        if all[0].literal().is_none() {
+            all = all.into_iter().map(|value| narrowed(&value, subject).unwrap_or(value)).collect();
+        }
+        all = in_common_type(all, op)?;
+    }
+    let mut all = exprs(all);
+    Ok((all.remove(0), all))
+}
+
+/// Untyped values, and text that meets anything else, take the type of what they meet.
+fn adopted(values: Vec<Operand>) -> Result<Vec<Operand>> {
+    let is_text = |ty: Type| matches!(ty.family(), Family::Untyped | Family::Text);
+    let typed = values.iter().map(|value| value.ty).filter(|ty| !is_text(*ty));
+    let met = typed.reduce(|so_far, ty| so_far.common(ty).unwrap_or(so_far));
+    let adopt = |value: Operand| match met {
+        Some(met) if is_text(value.ty) => value.adopt(met),
+        None => value.held_like(TEXT),
+        _ => Ok(value),
+    };
+    values.into_iter().map(adopt).collect()
+}
+
+/// A literal in the type `to`, if that type holds it exactly.
+fn narrowed(value: &Operand, to: Type) -> Option<Operand> {
+    let exact = match *value.literal()? {
+        ScalarValue::TimestampMicrosecond(Some(micros), _) => to == DATE && micros % MICROS_PER_DAY == 0,
+        ref null if null.is_null() => value.ty.family() == to.family(),
+        _ => {
+            let lost = value.ty.digits()?.scale.saturating_sub(to.digits()?.scale);
+            value.exact_literal()? % power_of_ten(lost) == 0
+        }
+    };
+    // A value that is too large does not fold.
+    exact.then(|| value.clone().convert(to).ok()).flatten().filter(|narrowed| narrowed.literal().is_some())
+}
+
+fn in_common_type(values: Vec<Operand>, op: Operator) -> Result<Vec<Operand>> {
+    let first = values[0].ty;
+    let common = values.iter().try_fold(first, |so_far, value| {
+        so_far.common(value.ty).ok_or_else(|| undefined_operator(first, op, value.ty))
+    })?;
+    let digits = values.iter().filter_map(|value| value.ty.digits()).reduce(Digits::union).filter(|_| common != FLOAT);
+    let pads = values.iter().any(|value| value.ty.char_length().is_some());
+    let convert = |value: Operand| match digits {
+        Some(digits) if digits.precision() > MAX_DECIMAL_DIGITS => {
+            let held_as = DataType::Decimal256(digits.precision(), digits.scale.cast_signed());
+            Ok(Operand { expr: cast(value.expr, held_as.clone()), ty: common, held_as })
+        }
+        _ if common == INTERVAL => INTERVAL_LENGTH.bind(vec![value]),
+        _ if pads => Ok(without_padding(value)),
+        _ => value.held_like(common.plain()),
+    };
+    values.into_iter().map(convert).collect()
+}
+
+/// Trailing blanks mean nothing beside a CHAR. As in PostgreSQL, those of a TEXT column still count.
+fn without_padding(value: Operand) -> Operand {
+    if let Some(text) = value.string_literal() {
+        Operand::text(text.trim_end_matches(' '))
+    } else if matches!(value.expr, Expr::Placeholder(_)) || (value.ty != TEXT && value.ty.char_length().is_none()) {
+        Operand::typed(rtrim(vec![value.expr]), TEXT)
+    } else {
+        value
+    }
+}

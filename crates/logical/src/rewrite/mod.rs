@@ -1,0 +1,46 @@
+//! The optimizer: a fixed series of passes, each run once.
+//!
+//! 1. `simplify` folds constants and splits conditions.
+//! 2. `push_down` moves conditions towards the tables, and strengthens the joins that they pass.
+//! 3. `prune` drops what nothing reads.
+//! 4. `join_order` orders the joins, and limits aggregates to the keys that can match.
+//! 5. `tune` picks cheaper ways to run single nodes.
+
+mod prune;
+mod push_down;
+mod simplify;
+mod tune;
+
+use amphora_core::Result;
+use datafusion::common::Column;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+pub use prune::prune;
+pub use simplify::simplify;
+
+use crate::PrimaryIndexes;
+use crate::plan::{Col, ColSet, Columns, Plan, Raiser, Stage, lower};
+
+/// What passes over a plan need: its columns, to which they may add, and the functions and settings.
+pub struct Context<'a> {
+    pub columns: Columns,
+    pub state: &'a SessionState,
+}
+
+pub fn optimize(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<LogicalPlan> {
+    let (optimized, cols, columns) = run_passes(plan, primary_indexes, state)?;
+    let outputs: Vec<(Col, Column)> = cols.into_iter().zip(plan.schema().columns()).collect();
+    lower(optimized, &outputs, &columns, Stage::Optimized)
+}
+
+fn run_passes(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<(Plan, Vec<Col>, Columns)> {
+    let mut raiser = Raiser::new(primary_indexes);
+    let (plan, cols) = raiser.raise(plan)?;
+    let wanted: ColSet = cols.iter().copied().collect();
+    let mut context = Context { columns: raiser.columns, state };
+    let plan = context.simplify_plan(plan, primary_indexes)?;
+    let plan = context.push_down(plan, Vec::new(), &[])?;
+    let plan = context.order_joins(prune(plan, &wanted))?;
+    let plan = context.tune(plan)?;
+    Ok((plan, cols, context.columns))
+}

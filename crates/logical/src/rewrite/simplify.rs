@@ -1,0 +1,125 @@
+//! Folds constants, with DataFusion's simplifier.
+
+use std::sync::Arc;
+
+use amphora_core::Result;
+use amphora_functions::{from_error, to_error};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, cast, lit};
+use datafusion::common::DFSchema;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use recursive::recursive;
+
+use super::{Context, run_passes};
+use crate::PrimaryIndexes;
+use crate::plan::expr::{self, conjuncts, uses};
+use crate::plan::{Col, ColSet, Op, Plan, Stage, lower_subquery};
+
+pub fn simplify(value: Expr, schema: DFSchema, state: &SessionState) -> Result<Expr> {
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::new(schema))
+        .with_config_options(state.config_options().clone())
+        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+    ExprSimplifier::new(context.build()).simplify(value).map_err(to_error)
+}
+
+impl Context<'_> {
+    /// Simplifies every expression, and optimizes the subqueries in them.
+    #[recursive]
+    pub(super) fn simplify_plan(&mut self, plan: Plan, primary_indexes: PrimaryIndexes) -> Result<Plan> {
+        let (mut op, inputs) = plan.map_inputs(|input| self.simplify_plan(input, primary_indexes))?.into_parts();
+        for value in op.exprs_mut().into_iter().filter(|value| value.contains_scalar_subquery()) {
+            *value = optimize_subqueries(std::mem::take(value), primary_indexes, self.state)?;
+        }
+        match &mut op {
+            Op::Filter(conditions) | Op::Join(_, conditions) => {
+                let simplified = conditions.drain(..).map(|condition| self.conditions(condition));
+                *conditions = simplified.collect::<Result<Vec<_>>>()?.concat();
+            }
+            // These calls have to stay calls.
+            Op::Aggregate(_) | Op::Window(_) => {
+                for call in op.exprs_mut() {
+                    let arguments = |argument| self.simplify(argument).map(Transformed::yes).map_err(from_error);
+                    *call = std::mem::take(call).map_children(arguments).map_err(to_error)?.data;
+                }
+            }
+            _ => {
+                for value in op.exprs_mut() {
+                    *value = self.simplify(std::mem::take(value))?;
+                }
+            }
+        }
+        Ok(Plan::new(op, inputs))
+    }
+
+    pub fn simplify(&self, value: Expr) -> Result<Expr> {
+        if matches!(value, Expr::Column(_) | Expr::Literal(..)) {
+            return Ok(value);
+        }
+        let data_type = self.columns.type_of(&value)?;
+        let schema = self.columns.schema(&uses(&value))?;
+        let value = simplify(value, schema, self.state)?;
+        Ok(match value {
+            Expr::Literal(ScalarValue::Null, _) => expr::null(&data_type)?,
+            _ if self.columns.type_of(&value)? == data_type => value,
+            _ => cast(value, data_type),
+        })
+    }
+
+    /// Simplifies an expression of which it only matters whether it is true, and splits it at AND.
+    pub fn conditions(&self, condition: Expr) -> Result<Vec<Expr>> {
+        let mut condition = self.simplify(condition)?;
+        if expr::any(&condition, is_null) {
+            condition = self.simplify(null_to_false(condition))?;
+        }
+        Ok(conjuncts(condition).into_iter().filter(|condition| *condition != lit(true)).collect())
+    }
+
+    /// Whether one of the conditions fails whenever all of these columns are NULL.
+    pub(super) fn rejects_nulls(&self, conditions: &[Expr], cols: &ColSet) -> bool {
+        conditions.iter().filter(|condition| uses(condition).intersects(cols)).any(|condition| {
+            let nulled = expr::replace(condition.clone(), |node| {
+                expr::null(self.columns.field(Col::of(node).filter(|col| cols.contains(*col))?).data_type()).ok()
+            });
+            self.conditions(propagate_nulls(nulled, self)).is_ok_and(|conditions| conditions.contains(&lit(false)))
+        })
+    }
+}
+
+/// Arithmetic on NULL is NULL. The simplifier knows that of its own operators, but ours are functions.
+fn propagate_nulls(value: Expr, context: &Context) -> Expr {
+    let propagated = value.transform_up(|node| {
+        let strict = matches!(&node, Expr::ScalarFunction(call)
+            if (call.func.is_strict() || ["+", "-", "*", "/", "%"].contains(&call.name())) && call.args.iter().any(is_null));
+        let null = strict.then(|| expr::null(&context.columns.type_of(&node).ok()?).ok()).flatten();
+        Ok(null.map_or(Transformed::no(node), Transformed::yes))
+    });
+    propagated.expect("the rewrite cannot fail").data
+}
+
+fn is_null(value: &Expr) -> bool {
+    value.as_literal().is_some_and(ScalarValue::is_null)
+}
+
+#[recursive]
+fn null_to_false(condition: Expr) -> Expr {
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_logic_operator() => {
+            binary_expr(null_to_false(*left), op, null_to_false(*right))
+        }
+        _ if is_null(&condition) => lit(false),
+        _ => condition,
+    }
+}
+
+fn optimize_subqueries(value: Expr, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<Expr> {
+    let optimized = value.transform_up(|node| {
+        let Expr::ScalarSubquery(subquery) = &node else { return Ok(Transformed::no(node)) };
+        let (plan, cols, columns) = run_passes(&subquery.subquery, primary_indexes, state).map_err(from_error)?;
+        lower_subquery(plan, cols[0], &columns, Stage::Optimized).map(Transformed::yes).map_err(from_error)
+    });
+    Ok(optimized.map_err(to_error)?.data)
+}

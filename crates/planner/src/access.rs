@@ -1,0 +1,170 @@
+//! Chooses how to reach a table's rows: by primary index if the filters fix it, or else by a scan.
+//!
+//! Either may find more rows than the filters want, never fewer, and the filters still run afterwards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use amphora_core::{AmpId, BucketMap, HashFamily, Result, RowHash, TableDef, Value, row_hashes};
+use amphora_functions::to_error;
+use amphora_storage::ColumnRange;
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+
+use crate::StoredTable;
+
+/// Past this many key values, a scan is chosen.
+const MOST_KEYS: usize = 1024;
+
+/// One read of a table, for the sake of locking.
+pub struct TableAccess {
+    pub table: Arc<TableDef>,
+    /// None if it may read any row.
+    pub hashes: Option<BTreeSet<RowHash>>,
+    /// The statement changes the rows that this finds.
+    pub is_target: bool,
+}
+
+/// Every read of a stored table in an optimized plan.
+pub fn accesses(plan: &LogicalPlan) -> Result<Vec<TableAccess>> {
+    let mut scans = Vec::new();
+    let visited = plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            scans.extend(StoredTable::of_scan(scan).map(|table| (table, scan.filters.clone())));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_err(to_error)?;
+    let access = |(table, filters): (Arc<StoredTable>, Vec<Expr>)| {
+        Ok(TableAccess { hashes: key_hashes(&table.def, &filters)?, table: table.def.clone(), is_target: table.is_target })
+    };
+    scans.into_iter().map(access).collect()
+}
+
+/// The only row hashes that rows passing the filters can have, if those fix the whole primary index.
+pub(crate) fn key_hashes(table: &TableDef, filters: &[Expr]) -> Result<Option<BTreeSet<RowHash>>> {
+    let Some(keys) = key_values(table, filters) else { return Ok(None) };
+    let hash = |key: Vec<&Expr>| {
+        let literals = key.into_iter().filter_map(Expr::as_literal);
+        let columns = literals.map(ScalarValue::to_array).collect::<Result<Vec<_>, _>>().map_err(to_error)?;
+        Ok(RowHash(row_hashes(&columns, 1)?[0]))
+    };
+    let is_known = keys.iter().flatten().all(|value| value.as_literal().is_some());
+    is_known.then(|| keys.into_iter().map(hash).collect()).transpose()
+}
+
+/// The same as lists of literals or placeholders, one for each column of the primary index.
+pub(crate) fn key_values<'e>(table: &TableDef, filters: &'e [Expr]) -> Option<Vec<Vec<&'e Expr>>> {
+    table.primary_index.as_ref()?;
+    let columns = table.primary_index_positions().into_iter().map(|position| &table.columns[position]);
+    let key = Key(columns.map(|column| (column.name.key.as_str(), column.sql_type.arrow_type())).collect());
+    let choices = filters.iter().fold(key.anything(), |all, filter| both(all, key.choices(filter)));
+    choices.into_iter().map(|choice| choice.into_iter().collect()).collect()
+}
+
+pub(crate) fn by_owner(hashes: impl IntoIterator<Item = RowHash>, map: &BucketMap) -> Vec<(AmpId, Vec<RowHash>)> {
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    hashes.into_iter().for_each(|hash| owners.entry(map.owner_of_row(hash)).or_default().push(hash));
+    owners.into_iter().collect()
+}
+
+/// A passing row agrees with at least one choice. A choice fixes some of the key's columns.
+type Choices<'e> = Vec<Vec<Option<&'e Expr>>>;
+
+struct Key<'t>(Vec<(&'t str, DataType)>);
+
+static NULL: Expr = Expr::Literal(ScalarValue::Null, None);
+
+impl Key<'_> {
+    fn anything<'e>(&self) -> Choices<'e> {
+        vec![vec![None; self.0.len()]]
+    }
+
+    fn choices<'e>(&self, condition: &'e Expr) -> Choices<'e> {
+        let choices = match condition {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+                Operator::And => Some(both(self.choices(left), self.choices(right))),
+                Operator::Or => Some([self.choices(left), self.choices(right)].concat()),
+                Operator::Eq | Operator::IsNotDistinctFrom => {
+                    self.fixing(left, right).or_else(|| self.fixing(right, left)).map(|choice| vec![choice])
+                }
+                _ => None,
+            },
+            Expr::InList(test) if !test.negated => test.list.iter().map(|value| self.fixing(&test.expr, value)).collect(),
+            Expr::IsNull(column) => self.fixing(column, &NULL).map(|choice| vec![choice]),
+            // A boolean key, which the optimizer tests without comparing.
+            Expr::Column(_) => self.fixing(condition, &TRUE).map(|choice| vec![choice]),
+            Expr::Not(column) => self.fixing(column, &FALSE).map(|choice| vec![choice]),
+            _ => None,
+        };
+        choices.filter(|choices| choices.len() <= MOST_KEYS).unwrap_or_else(|| self.anything())
+    }
+
+    fn fixing<'e>(&self, column: &Expr, value: &'e Expr) -> Option<Vec<Option<&'e Expr>>> {
+        let (inner, compared_as) = without_cast(column);
+        let position = self.0.iter().position(|(name, _)| inner.try_as_col().is_some_and(|column| column.name == *name))?;
+        let family = HashFamily::of(&self.0[position].1);
+        let (value, value_cast) = without_cast(value);
+        let value_type = match value {
+            Expr::Literal(literal, _) => literal.data_type(),
+            Expr::Placeholder(placeholder) => placeholder.field.as_ref()?.data_type().clone(),
+            _ => return None,
+        };
+        let mut types = [compared_as, value_cast, Some(&value_type).filter(|kind| !kind.is_null())].into_iter().flatten();
+        types.all(|kind| HashFamily::of(kind) == family).then(|| (0..self.0.len()).map(|at| (at == position).then_some(value)).collect())
+    }
+}
+
+static TRUE: Expr = Expr::Literal(ScalarValue::Boolean(Some(true)), None);
+static FALSE: Expr = Expr::Literal(ScalarValue::Boolean(Some(false)), None);
+
+fn both<'e>(left: Choices<'e>, right: Choices<'e>) -> Choices<'e> {
+    let fixes = |choices: &Choices| choices.iter().all(|choice| choice.iter().all(Option::is_some));
+    match (fixes(&left), fixes(&right)) {
+        (true, true) => std::cmp::min_by_key(left, right, Vec::len),
+        (true, false) => left,
+        (false, true) => right,
+        _ if left.len() * right.len() > MOST_KEYS => left,
+        _ => {
+            let merge = |(a, b): (&Vec<Option<&'e Expr>>, &Vec<_>)| a.iter().zip(b).map(|(a, b)| a.or(*b)).collect();
+            left.iter().flat_map(|a| right.iter().map(move |b| (a, b))).map(merge).collect()
+        }
+    }
+}
+
+/// DataFusion's own casts lose nothing, so within a family they leave the row hash as it was.
+pub(crate) fn without_cast(expr: &Expr) -> (&Expr, Option<&DataType>) {
+    match expr {
+        Expr::Cast(cast) => (&cast.expr, Some(cast.field.data_type())),
+        _ => (expr, None),
+    }
+}
+
+/// Bounds that every passing row is within.
+pub(crate) fn ranges(table: &TableDef, filters: &[Expr]) -> Vec<ColumnRange> {
+    let range = |condition: &Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+        let (column, op, bound) = match (left.try_as_col(), right.try_as_col()) {
+            (Some(column), None) => (column, *op, right.as_literal()?),
+            (None, Some(column)) => (column, op.swap()?, left.as_literal()?),
+            _ => return None,
+        };
+        let column = &table.columns[table.position_of(&column.name)?];
+        // NaN and the two zeros make the order of floats a matter of opinion.
+        if bound.is_null() || bound.data_type() != column.sql_type.arrow_type() || bound.data_type().is_floating() {
+            return None;
+        }
+        let bound = Some(Value::from_array(&bound.to_array().ok()?, 0).ok()?);
+        let (min, max) = match op {
+            Operator::Eq => (bound.clone(), bound),
+            Operator::Lt | Operator::LtEq => (None, bound),
+            Operator::Gt | Operator::GtEq => (bound, None),
+            _ => return None,
+        };
+        Some(ColumnRange { column: column.id, min, max })
+    };
+    filters.iter().flat_map(split_conjunction).filter_map(range).collect()
+}

@@ -1,0 +1,174 @@
+//! Plans INSERT, UPDATE, DELETE and MERGE. Each becomes the rows that the write path needs: the ids of
+//! old rows and the values of new ones. Mostly those come from a query that is put together here.
+
+mod filler;
+mod insert;
+mod merge;
+mod syntax;
+mod update;
+mod values;
+
+use std::sync::Arc;
+
+use amphora_core::{Code, ColumnDef, Error, Name, Result, TableDef};
+use amphora_exec::write::{Constraint, Repeats, Shape, WritePlan};
+use amphora_functions::to_error;
+use amphora_logical::Target;
+use amphora_sql::ast;
+use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+pub use filler::RowFiller;
+
+use crate::Planner;
+use crate::table::physical_expr;
+
+pub struct ChangePlan {
+    pub table: Arc<TableDef>,
+    pub write: Arc<WritePlan>,
+    pub rows: ChangeRows,
+    /// NULL in an identity column asks for a value, which only the PE can give.
+    pub generates_identities: bool,
+    pub parameters: Vec<FieldRef>,
+}
+
+/// In the shape that the write plan names.
+pub enum ChangeRows {
+    Ready(RecordBatch),
+    Query(LogicalPlan),
+}
+
+impl Planner<'_> {
+    pub fn write_plan(&self, table: &TableDef, shape: Shape, repeats: Repeats) -> Result<Arc<WritePlan>> {
+        let mut plan = WritePlan {
+            layout: table.layout(),
+            map: table.map.clone(),
+            shape,
+            repeats,
+            columns: table.columns.iter().map(|column| (column.name.key.clone(), column.nullable)).collect(),
+            checks: Vec::new(),
+        };
+        for check in table.checks.iter().filter(|_| shape != Shape::Delete) {
+            let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
+            let condition = self.simplify(self.condition(&check.condition, &schema)?, &schema)?;
+            let label = check.name.as_ref().map_or_else(|| format!("({})", check.condition), |name| format!("\"{name}\""));
+            plan.checks.push(Constraint { label, condition: physical_expr(&condition, &schema, self.state)? });
+        }
+        Ok(Arc::new(plan))
+    }
+
+    /// A CHECK's condition.
+    pub(crate) fn condition(&self, text: &str, schema: &DFSchema) -> Result<Expr> {
+        let condition = amphora_logical::bind_expr(&amphora_sql::parse_expr(text)?, schema, self.state)?;
+        match condition.get_type(schema).map_err(to_error)? {
+            arrow::datatypes::DataType::Boolean => Ok(condition),
+            _ => Err(Error::new(Code::TypeMismatch, format!("the condition of CHECK ({text}) must be of type BOOLEAN"))),
+        }
+    }
+
+    /// What a column gets when a statement gives it nothing.
+    pub(crate) fn default_of(&self, column: &ColumnDef) -> Result<Expr> {
+        let Some(text) = &column.default else {
+            return Ok(Expr::Literal(ScalarValue::try_from(column.sql_type.arrow_type()).map_err(to_error)?, None));
+        };
+        let nothing = DFSchema::empty();
+        let bind = || {
+            let value = amphora_logical::bind_expr(&amphora_sql::parse_expr(text)?, &nothing, self.state)?;
+            let (_, field) = value.to_field(&nothing).map_err(to_error)?;
+            self.simplify(amphora_functions::assign(value, &field, column.sql_type)?, &nothing)
+        };
+        bind().map_err(|error| error.within(format_args!("default of column \"{}\"", column.name)))
+    }
+
+    /// Also fixes the statement's time in functions such as CURRENT_DATE.
+    fn simplify(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::new(schema.clone()))
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time)
+            .build();
+        ExprSimplifier::new(context).simplify(expr).map_err(to_error)
+    }
+}
+
+/// Where the named columns are in the table. No names means all of them.
+pub(crate) fn positions(table: &TableDef, names: &[Name]) -> Result<Vec<usize>> {
+    if names.is_empty() {
+        return Ok((0..table.columns.len()).collect());
+    }
+    let mut positions = Vec::new();
+    for name in names {
+        let position = position(table, name)?;
+        if positions.contains(&position) {
+            return Err(Error::new(Code::DuplicateColumn, format!("column \"{name}\" is specified more than once")));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+pub(crate) fn position(table: &TableDef, name: &Name) -> Result<usize> {
+    let missing = || Error::new(Code::UndefinedColumn, format!("column \"{name}\" of table \"{}\" does not exist", table.name));
+    table.position_of(&name.key).ok_or_else(missing)
+}
+
+/// The columns that an insert's values go to. Without names, columns past the last value get their defaults.
+fn insert_positions(table: &TableDef, names: &[Name], values: usize) -> Result<Vec<usize>> {
+    let mut positions = positions(table, names)?;
+    if values > positions.len() {
+        return Err(Error::new(Code::TooManyValues, "INSERT has more expressions than target columns"));
+    }
+    if values < positions.len() && !names.is_empty() {
+        return Err(Error::new(Code::TooFewValues, "INSERT has more target columns than expressions"));
+    }
+    positions.truncate(values);
+    Ok(positions)
+}
+
+fn check_omitted(table: &TableDef, given: &[usize]) -> Result<()> {
+    let omitted = table.columns.iter().enumerate().filter(|(position, _)| !given.contains(position));
+    match omitted.map(|(_, column)| column).find(|column| !column.nullable && column.default.is_none() && column.identity.is_none()) {
+        Some(column) => {
+            let message = format!("column \"{}\" of table \"{}\" is NOT NULL, and was given no value", column.name, table.qualified_name());
+            Err(Error::new(Code::MissingValue, message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_assignable(column: &ColumnDef) -> Result<()> {
+    if column.identity.is_some_and(|identity| identity.always) {
+        return Err(Error::new(Code::GeneratedAlways, format!("cannot give a value to column \"{}\"", column.name))
+            .with_detail("It is an identity column defined as GENERATED ALWAYS.")
+            .with_hint("Leave the column out, or write DEFAULT."));
+    }
+    Ok(())
+}
+
+/// The expression for a column, where None stands for DEFAULT.
+fn value_or_default(column: &ColumnDef, value: Option<&ast::Expr>) -> Result<ast::Expr> {
+    match (value, &column.default) {
+        (Some(value), _) => check_assignable(column).map(|()| value.clone()),
+        (None, Some(default)) => amphora_sql::parse_expr(default),
+        (None, None) => Ok(ast::Expr::value(ast::Value::Null)),
+    }
+}
+
+fn target(column: &ColumnDef) -> Option<Target> {
+    Some(Target { name: column.name.key.clone(), sql_type: column.sql_type })
+}
+
+fn has_identity(table: &TableDef) -> bool {
+    table.columns.iter().any(|column| column.identity.is_some())
+}
+
+/// The values as a plan's output, under names that cannot clash.
+fn project(input: LogicalPlan, values: Vec<Expr>) -> Result<LogicalPlan> {
+    let named = values.into_iter().enumerate().map(|(position, value)| value.alias(format!("$new{position}")));
+    let projection = datafusion::logical_expr::Projection::try_new(named.collect(), Arc::new(input));
+    projection.map(LogicalPlan::Projection).map_err(to_error)
+}

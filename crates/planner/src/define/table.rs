@@ -1,0 +1,124 @@
+//! CREATE TABLE, with Teradata's rules for choosing the primary index.
+
+use std::collections::BTreeSet;
+
+use amphora_core::*;
+use amphora_functions::to_error;
+use amphora_sql::{ColumnSpec, CreateTable, IndexClause, Key, TableBody, ast};
+use datafusion::common::DFSchema;
+
+use super::{check_column_names, renamed, sql_name};
+use crate::Planner;
+use crate::change::positions;
+
+impl Planner<'_> {
+    /// The new table, and the query that fills it, if any.
+    pub fn create_table(
+        &self,
+        create: &CreateTable,
+        id: TableId,
+        storage: StorageId,
+        map: BucketMap,
+    ) -> Result<(TableDef, Option<Box<ast::Query>>)> {
+        let mut table = TableDef {
+            id,
+            storage,
+            database: self.home_of(&create.name)?,
+            name: create.name.name.clone(),
+            map,
+            columns: Vec::new(),
+            next_column_id: ColumnId(1),
+            primary_index: None,
+            is_set: false,
+            checks: Vec::new(),
+        };
+        let mut rows = None;
+        match &create.body {
+            TableBody::Columns { columns, keys, checks } => {
+                columns.iter().for_each(|column| add_column(&mut table, column));
+                table.checks = checks.clone();
+                table.primary_index = primary_index(&table, create.index.as_ref(), keys)?;
+            }
+            TableBody::Query { columns, source, with_data } => {
+                let outputs = self.query(&source.query)?.columns;
+                for (name, field) in renamed(&outputs, columns)?.into_iter().zip(outputs.fields()) {
+                    let unstorable = || Error::unsupported(format_args!("storing column \"{name}\" of type {}", field.data_type()));
+                    let sql_type = SqlType::of_field(field).ok_or_else(unstorable)?;
+                    add_column(&mut table, &ColumnSpec { name, sql_type, nullable: true, default: None, identity: None });
+                }
+                table.primary_index = primary_index(&table, create.index.as_ref(), &[])?;
+                rows = with_data.then(|| source.query.clone());
+            }
+            TableBody::Table { source, with_data } => {
+                let model = self.table(source)?;
+                let TableDef { id, storage, database, name, map, .. } = table;
+                table = TableDef { id, storage, database, name, map, ..TableDef::clone(&model) };
+                // The copy keeps the values, which a new sequence would give out again.
+                table.columns.iter_mut().for_each(|column| (column.fill, column.identity) = (Value::Null, None));
+                if create.index.is_some() {
+                    table.primary_index = primary_index(&table, create.index.as_ref(), &[])?;
+                    table.is_set &= table.primary_index.is_some();
+                }
+                let everything = amphora_sql::parse_query(&format!("SELECT * FROM {}", sql_name(&model)))?;
+                rows = with_data.then_some(everything.query);
+            }
+        }
+        table.is_set = create.is_set.unwrap_or(table.is_set);
+        if table.is_set && table.primary_index.is_none() {
+            return Err(Error::new(Code::InvalidDefinition, "a table with NO PRIMARY INDEX cannot be a SET table")
+                .with_hint("Make it MULTISET, or give it a primary index."));
+        }
+        self.check_definition(&table)?;
+        Ok((table, rows))
+    }
+
+    /// Finds now what would otherwise fail on the first insert.
+    pub(super) fn check_definition(&self, table: &TableDef) -> Result<()> {
+        check_column_names(table.columns.iter().map(|column| &column.name))?;
+        table.columns.iter().try_for_each(|column| self.default_of(column).map(drop))?;
+        let schema = DFSchema::try_from(table.schema()).map_err(to_error)?;
+        let mut names = BTreeSet::new();
+        for check in &table.checks {
+            self.condition(&check.condition, &schema)?;
+            if let Some(name) = check.name.as_ref().filter(|name| !names.insert(&name.key)) {
+                return Err(Error::new(Code::DuplicateObject, format!("constraint \"{name}\" already exists")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn add_column(table: &mut TableDef, spec: &ColumnSpec) {
+    let ColumnSpec { name, sql_type, nullable, default, identity } = spec.clone();
+    table.columns.push(ColumnDef { id: table.next_column_id, name, sql_type, nullable, default, identity, fill: Value::Null });
+    table.next_column_id.0 += 1;
+}
+
+/// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or the first column.
+fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -> Result<Option<PrimaryIndex>> {
+    let ids = |names: &[Name]| Ok::<Vec<_>, Error>(positions(table, names)?.into_iter().map(|at| table.columns[at].id).collect());
+    let first_key = keys.iter().find(|key| key.primary).or(keys.first());
+    let mut index = match (clause, first_key) {
+        (Some(IndexClause::NoPrimary), _) => None,
+        (Some(IndexClause::Primary { name, unique, columns }), _) => {
+            Some(PrimaryIndex { name: name.clone(), columns: ids(columns)?, unique: *unique })
+        }
+        (None, Some(key)) => Some(PrimaryIndex { name: key.name.clone(), columns: ids(&key.columns)?, unique: true }),
+        (None, None) => table.columns.first().map(|column| PrimaryIndex { name: None, columns: vec![column.id], unique: false }),
+    };
+    if index.as_ref().is_some_and(|index| index.columns.len() > MAX_PRIMARY_INDEX_COLUMNS) {
+        let message = format!("a primary index can have at most {MAX_PRIMARY_INDEX_COLUMNS} columns");
+        return Err(Error::new(Code::TooManyColumns, message));
+    }
+    for key in keys {
+        let columns = BTreeSet::from_iter(ids(&key.columns)?);
+        let Some(index) = index.as_mut().filter(|index| columns == index.columns.iter().copied().collect()) else {
+            let kind = if key.primary { "PRIMARY KEY" } else { "UNIQUE constraint" };
+            return Err(Error::unsupported(format_args!("a {kind} that needs a unique secondary index"))
+                .with_detail("Its columns are not those of the primary index.")
+                .with_hint("Make these columns the primary index."));
+        };
+        index.unique = true;
+    }
+    Ok(index)
+}

@@ -1,0 +1,136 @@
+//! A plan for access by the whole primary index that can be kept, and run again with other parameters.
+//!
+//! It is the ordinary optimized plan, bound with placeholders, when that is only filters and projections
+//! over a lookup. Each placeholder becomes an extra column of the rows that the lookup finds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use amphora_core::{Result, RowHash, TableDef, row_hashes};
+use amphora_exec::{Lookup, PhysicalExpr, TableRead, evaluate};
+use amphora_functions::to_error;
+use amphora_logical::Parameter;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{filter_record_batch, take};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+
+use crate::table::physical_expr;
+use crate::{StoredTable, access, optimize};
+
+pub struct DirectPlan {
+    pub table: Arc<TableDef>,
+    read: TableRead,
+    positions: Vec<usize>,
+    /// Each key's values, over the parameters.
+    keys: Vec<Vec<PhysicalExpr>>,
+    steps: Vec<Step>,
+    parameters: SchemaRef,
+}
+
+struct Step {
+    /// The input's columns, then the parameters.
+    input: SchemaRef,
+    output: SchemaRef,
+    is_filter: bool,
+    exprs: Vec<PhysicalExpr>,
+}
+
+impl DirectPlan {
+    /// None if the bound plan is not of that kind.
+    pub fn new(bound: LogicalPlan, parameters: &[FieldRef], state: &SessionState) -> Result<Option<Self>> {
+        if !is_repeatable(&bound)? {
+            return Ok(None);
+        }
+        let named = (1..).zip(parameters).map(|(number, field)| Field::clone(field).with_name(parameter_column(&format!("${number}"))));
+        let parameters = Arc::new(Schema::new(named.map(|field| field.with_nullable(true)).collect::<Vec<_>>()));
+        let parameter_schema = DFSchema::try_from(parameters.clone()).map_err(to_error)?;
+        let compile = |expr: &Expr, schema: &DFSchema| physical_expr(&over_columns(expr)?, schema, state);
+
+        let (optimized, mut steps) = (optimize(bound, state)?, Vec::new());
+        let mut node = &optimized;
+        let scan = loop {
+            match node {
+                LogicalPlan::TableScan(scan) => break scan,
+                LogicalPlan::SubqueryAlias(alias) => node = &alias.input,
+                LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
+                    let below = node.inputs()[0];
+                    let schema = below.schema().join(&parameter_schema).map_err(to_error)?;
+                    let exprs = node.expressions().iter().map(|expr| compile(expr, &schema)).collect::<Result<_>>()?;
+                    let is_filter = matches!(node, LogicalPlan::Filter(_));
+                    steps.insert(0, Step { input: lenient(&schema), output: lenient(node.schema()), is_filter, exprs });
+                    node = below;
+                }
+                _ => return Ok(None),
+            }
+        };
+        let (Some(table), Some(wanted)) = (StoredTable::of_scan(scan), &scan.projection) else { return Ok(None) };
+        let Some(keys) = access::key_values(&table.def, &scan.filters) else { return Ok(None) };
+        let key = |values: Vec<&Expr>| values.into_iter().map(|value| compile(value, &parameter_schema)).collect();
+        let keys = keys.into_iter().map(key).collect::<Result<_>>()?;
+        let (read, positions) = table.read(wanted);
+        Ok(Some(Self { table: table.def.clone(), read, positions, keys, steps, parameters }))
+    }
+
+    pub fn hashes(&self, parameters: &[Parameter]) -> Result<BTreeSet<RowHash>> {
+        let values = batch(&self.parameters, parameters.iter().map(|parameter| parameter.value.clone()).collect(), 1)?;
+        self.keys.iter().map(|key| Ok(RowHash(row_hashes(&evaluate(key, &values)?, 1)?[0]))).collect()
+    }
+
+    pub fn lookup(&self, hashes: BTreeSet<RowHash>) -> Lookup {
+        Lookup { table: self.read.clone(), hashes: access::by_owner(hashes, &self.table.map) }
+    }
+
+    /// The plan's rows, from a batch that the lookup found.
+    pub fn finish(&self, found: &RecordBatch, parameters: &[Parameter]) -> Result<RecordBatch> {
+        let mut rows = found.project(&self.positions)?;
+        for step in &self.steps {
+            let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
+            for Parameter { value, .. } in parameters {
+                columns.push(if count == 1 { value.clone() } else { take(value, &UInt32Array::from_value(0, count), None)? });
+            }
+            let values = evaluate(&step.exprs, &batch(&step.input, columns, count)?)?;
+            rows = if step.is_filter { filter_record_batch(&rows, values[0].as_boolean())? } else { batch(&step.output, values, count)? };
+        }
+        Ok(rows)
+    }
+}
+
+/// Whether the plan reads one table, and optimizing it would not freeze the time or a subquery's value.
+fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+    let changes = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Immutable,
+        _ => matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)),
+    };
+    let visited = plan.apply(|node| match node {
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::TableScan(_) => {
+            node.apply_expressions(|expr| Ok(if expr.exists(|expr| Ok(changes(expr)))? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }))
+        }
+        _ => Ok(TreeNodeRecursion::Stop),
+    });
+    Ok(visited.map_err(to_error)? != TreeNodeRecursion::Stop)
+}
+
+fn over_columns(expr: &Expr) -> Result<Expr> {
+    let replaced = expr.clone().transform_up(|expr| match expr {
+        Expr::Placeholder(placeholder) => Ok(Transformed::yes(Expr::Column(Column::from_name(parameter_column(&placeholder.id))))),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(replaced.map_err(to_error)?.data)
+}
+
+/// No identifier holds a NUL, so this clashes with no column.
+fn parameter_column(placeholder: &str) -> String {
+    format!("\0{placeholder}")
+}
+
+fn lenient(schema: &DFSchema) -> SchemaRef {
+    Arc::new(Schema::new(schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect::<Vec<_>>()))
+}
+
+fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}

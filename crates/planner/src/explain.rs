@@ -1,0 +1,130 @@
+//! The numbered steps of EXPLAIN, which placement writes down as it decides.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use amphora_core::SqlType;
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::{FieldMetadata, Sort};
+use datafusion::logical_expr::{Expr, Operator};
+
+const LINE_CHARS: usize = 96;
+/// An IN list is cut after this many values.
+const LISTED_VALUES: usize = 8;
+const STEP_KEY: &str = "amphora.step";
+
+/// Words are only put together when someone will read them.
+#[derive(Default)]
+pub struct Steps {
+    written: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepNo(usize);
+
+impl Display for StepNo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "step {}", self.0)
+    }
+}
+
+impl Steps {
+    pub fn recording() -> Self {
+        Self { written: Some(Vec::new()) }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.written.is_some()
+    }
+
+    pub fn add(&mut self, sentence: impl FnOnce() -> String) -> StepNo {
+        let Some(written) = &mut self.written else { return StepNo::default() };
+        written.push(sentence());
+        StepNo(written.len())
+    }
+
+    pub(crate) fn extend(&mut self, step: StepNo, sentence: impl FnOnce() -> String) {
+        if let Some(text) = self.written.as_mut().and_then(|written| written.get_mut(step.0 - 1)) {
+            *text = format!("{text} {}", sentence());
+        }
+    }
+
+    /// Stands in for the value of the latest step, where that is a subquery which will not be run.
+    pub fn latest_value(&self, data_type: &DataType) -> Expr {
+        let step = StepNo(self.written.as_ref().map_or(0, Vec::len));
+        let label = FieldMetadata::from(BTreeMap::from([(STEP_KEY.to_owned(), step.to_string())]));
+        Expr::Literal(ScalarValue::try_from(data_type).unwrap_or(ScalarValue::Null), Some(label))
+    }
+
+    /// One line for each sentence, so that a phrase is never split.
+    pub fn into_lines(self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (number, text) in (1..).zip(self.written.unwrap_or_default()) {
+            let mut line = format!("{number:>2})");
+            for sentence in text.split_inclusive(". ").map(str::trim_end) {
+                if line.len() > 4 && line.len() + sentence.len() >= LINE_CHARS {
+                    lines.push(std::mem::replace(&mut line, " ".repeat(3)));
+                }
+                line = format!("{line} {sentence}");
+            }
+            lines.push(line);
+        }
+        lines
+    }
+}
+
+pub(crate) fn list<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> String {
+    exprs.into_iter().map(sql).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn order(keys: &[Sort]) -> String {
+    let key = |key: &Sort| format!("{}{}", sql(&key.expr), if key.asc { "" } else { " DESC" });
+    keys.iter().map(key).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn about_rows(rows: f64) -> String {
+    match rows.round() as u64 {
+        0 | 1 => "about 1 row".to_owned(),
+        rows => format!("about {rows} rows"),
+    }
+}
+
+/// An expression much as a person would write it, without the casts that they would leave out.
+pub(crate) fn sql(expr: &Expr) -> String {
+    let not = |negated| if negated { "NOT " } else { "" };
+    match expr {
+        Expr::Alias(alias) => sql(&alias.expr),
+        Expr::Cast(cast) => sql(&cast.expr),
+        Expr::Column(column) => column.name.clone(),
+        Expr::Literal(_, Some(label)) if label.inner().contains_key(STEP_KEY) => format!("the value of {}", label.inner()[STEP_KEY]),
+        Expr::Literal(value, _) => literal(value),
+        Expr::BinaryExpr(binary) if binary.op == Operator::Or => format!("({} OR {})", sql(&binary.left), sql(&binary.right)),
+        Expr::BinaryExpr(binary) => format!("{} {} {}", sql(&binary.left), binary.op, sql(&binary.right)),
+        Expr::Not(inner) => format!("NOT ({})", sql(inner)),
+        Expr::IsNull(inner) => format!("{} IS NULL", sql(inner)),
+        Expr::IsNotNull(inner) => format!("{} IS NOT NULL", sql(inner)),
+        Expr::Like(like) if !like.case_insensitive => format!("{} {}LIKE {}", sql(&like.expr), not(like.negated), sql(&like.pattern)),
+        Expr::InList(test) => {
+            let more = if test.list.len() > LISTED_VALUES { ", ..." } else { "" };
+            format!("{} {}IN ({}{more})", sql(&test.expr), not(test.negated), list(test.list.iter().take(LISTED_VALUES)))
+        }
+        Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
+            (name, [left, right]) if !name.starts_with(char::is_alphabetic) => format!("({} {name} {})", sql(left), sql(right)),
+            (name, args) => format!("{name}({})", list(args)),
+        },
+        other => other.human_display().to_string(),
+    }
+}
+
+fn literal(value: &ScalarValue) -> String {
+    let field = arrow::datatypes::Field::new("", value.data_type(), true);
+    let text = value.to_array().ok().and_then(|array| amphora_formats::to_text(&field, &array).ok());
+    let text = text.and_then(|text| ScalarValue::try_from_array(&text, 0).ok()).unwrap_or_else(|| value.clone());
+    match SqlType::of_field(&field) {
+        _ if value.is_null() => "NULL".to_owned(),
+        Some(SqlType::Boolean) => text.to_string(),
+        _ if field.data_type().is_numeric() => text.to_string(),
+        _ => amphora_sql::quote_literal(&text.to_string()),
+    }
+}

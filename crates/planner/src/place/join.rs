@@ -1,0 +1,160 @@
+//! Places a join, in whichever way moves the fewest bytes.
+
+use amphora_core::Result;
+use amphora_exec::Site;
+use datafusion::common::JoinType;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+
+use super::lower::lower;
+use super::spread::{Spread, columns_of};
+use super::{Placer, Rows, operation};
+use crate::explain::{about_rows, sql};
+
+/// Assumed for a value whose type has no fixed width.
+const VARIABLE_WIDTH_BYTES: usize = 32;
+
+/// What happens to one input.
+#[derive(Clone, PartialEq)]
+enum Move {
+    Stay,
+    /// By these of the join's keys.
+    Redistribute(Vec<usize>),
+    Duplicate,
+    Gather,
+}
+
+struct Side<'p> {
+    rows: Rows,
+    logical: &'p LogicalPlan,
+    keys: Vec<&'p Expr>,
+    key_columns: Vec<Option<usize>>,
+    bytes: f64,
+}
+
+impl Placer<'_> {
+    pub(super) async fn join(&mut self, node: &LogicalPlan, join: &Join) -> Result<Rows> {
+        self.is_heavy = true;
+        let left = self.side(&join.left, join.on.iter().map(|(left, _)| left).collect()).await?;
+        let right = self.side(&join.right, join.on.iter().map(|(_, right)| right).collect()).await?;
+        let (left_move, right_move) = self.cheapest(join, &left, &right);
+        let moved = left_move != Move::Stay || right_move != Move::Stay;
+        let equal_columns: Vec<_> = left.key_columns.iter().copied().zip(right.key_columns.iter().copied()).collect();
+        let (left, right) = (self.apply(left, left_move)?, self.apply(right, right_move)?);
+
+        let expected = self.expected_rows(node);
+        let step = self.steps.add(|| {
+            let method = if join.on.is_empty() { "product join" } else { "hash join" };
+            let equalities = join.on.iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
+            let conditions: Vec<_> = equalities.chain(join.filter.iter().map(sql)).collect();
+            let on = if conditions.is_empty() { String::new() } else { format!(" where {}", conditions.join(" AND ")) };
+            let (action, kind) = (operation(left.site, moved, method), kind(join.join_type));
+            format!("We do {action}{kind} of {} and {}{on}. We expect {}.", left.step, right.step, about_rows(expected))
+        });
+        Ok(Rows {
+            plan: lower(node, vec![left.plan, right.plan], self.state).await?,
+            site: left.site,
+            spread: spread_after(join, left.spread, right.spread, &equal_columns),
+            recurs: left.recurs || right.recurs,
+            step,
+        })
+    }
+
+    async fn side<'p>(&mut self, logical: &'p LogicalPlan, keys: Vec<&'p Expr>) -> Result<Side<'p>> {
+        let widths = logical.schema().fields().iter().map(|field| field.data_type().primitive_width());
+        let width: usize = widths.map(|width| width.unwrap_or(VARIABLE_WIDTH_BYTES)).sum();
+        Ok(Side {
+            rows: self.node(logical).await?,
+            key_columns: columns_of(keys.iter().copied(), logical.schema()),
+            bytes: self.expected_rows(logical).max(1.0) * width.max(1) as f64,
+            logical,
+            keys,
+        })
+    }
+
+    fn cheapest(&self, join: &Join, left: &Side, right: &Side) -> (Move, Move) {
+        use JoinType::*;
+        let on_amps = |side: &Side| side.rows.site == Site::Amps;
+        if left.rows.recurs || right.rows.recurs || !(on_amps(left) || on_amps(right)) {
+            return (Move::Gather, Move::Gather);
+        }
+        let mut ways = Vec::new();
+        // NOT IN must see a NULL wherever it is, so equal keys meeting is not enough.
+        if !join.on.is_empty() && !join.null_aware {
+            if let (Some(ours), Some(theirs)) = (&left.rows.spread, &right.rows.spread)
+                && ours.meets(&left.key_columns, theirs, &right.key_columns)
+            {
+                return (Move::Stay, Move::Stay);
+            }
+            let placed_by = |side: &Side| side.rows.spread.as_ref()?.among(&side.key_columns).map(Move::Redistribute);
+            ways.extend(placed_by(left).map(|follow| (Move::Stay, follow)));
+            ways.extend(placed_by(right).map(|follow| (follow, Move::Stay)));
+            let by_all = Move::Redistribute((0..join.on.len()).collect());
+            ways.push((by_all.clone(), by_all));
+        }
+        // A side may be duplicated only if its rows never come out unmatched or on their own.
+        if on_amps(right) && matches!(join.join_type, Inner | Right | RightSemi | RightAnti | RightMark) {
+            ways.push((Move::Duplicate, Move::Stay));
+        }
+        if on_amps(left) && matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti | LeftMark) {
+            ways.push((Move::Stay, Move::Duplicate));
+        }
+        let copies = f64::from(self.map.amp_count().max(2));
+        let cost = |how: &Move, side: &Side| match how {
+            Move::Stay => 0.0,
+            Move::Duplicate => side.bytes * copies,
+            _ => side.bytes,
+        };
+        let total = |(a, b): &(Move, Move)| cost(a, left) + cost(b, right);
+        ways.into_iter().min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or((Move::Gather, Move::Gather))
+    }
+
+    fn apply(&mut self, side: Side, how: Move) -> Result<Rows> {
+        match how {
+            Move::Stay => Ok(side.rows),
+            Move::Duplicate => self.duplicate(side.rows),
+            Move::Gather => self.gather(side.rows, None),
+            Move::Redistribute(by) => {
+                let keys: Vec<_> = by.into_iter().map(|key| side.keys[key].clone()).collect();
+                self.redistribute(side.rows, &keys, side.logical.schema())
+            }
+        }
+    }
+}
+
+/// A side that is filled out with NULLs no longer says where a row is.
+fn spread_after(
+    join: &Join,
+    left: Option<Spread>,
+    right: Option<Spread>,
+    equal_columns: &[(Option<usize>, Option<usize>)],
+) -> Option<Spread> {
+    let left_width = join.left.schema().fields().len();
+    match join.join_type {
+        JoinType::Inner => {
+            let mut spread = left.or_else(|| Some(right?.shifted(left_width)))?;
+            for (left, right) in equal_columns.iter().filter_map(|(left, right)| left.zip(*right)) {
+                spread.equate(left, right + left_width);
+            }
+            Some(spread)
+        }
+        JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => left,
+        JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => right,
+        JoinType::Right => Some(right?.shifted(left_width)),
+        JoinType::Full => None,
+    }
+}
+
+fn kind(join_type: JoinType) -> &'static str {
+    match join_type {
+        JoinType::Inner => "",
+        JoinType::Left => " (left outer)",
+        JoinType::Right => " (right outer)",
+        JoinType::Full => " (full outer)",
+        JoinType::LeftSemi => " (keeping matched rows of the first)",
+        JoinType::RightSemi => " (keeping matched rows of the second)",
+        JoinType::LeftAnti => " (keeping unmatched rows of the first)",
+        JoinType::RightAnti => " (keeping unmatched rows of the second)",
+        JoinType::LeftMark => " (marking matched rows of the first)",
+        JoinType::RightMark => " (marking matched rows of the second)",
+    }
+}

@@ -1,0 +1,123 @@
+//! A stored table as DataFusion's logical planner sees it.
+
+use std::sync::{Arc, OnceLock};
+
+use amphora_core::{ROW_ID_COLUMNS, Result, TableDef, Value, row_id_fields};
+use amphora_exec::{PhysicalExpr, Plan, TableRead};
+use amphora_functions::to_error;
+use amphora_logical::PrimaryIndex;
+use amphora_storage::TableStatistics;
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{ColumnStatistics, DFSchema, DataFusionError, ScalarValue, Statistics, internal_err};
+use datafusion::datasource::source_as_provider;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
+use datafusion::physical_expr::create_physical_expr;
+
+#[derive(Debug)]
+pub struct StoredTable {
+    pub def: Arc<TableDef>,
+    /// The table that a statement changes shows its row ids, ahead of its columns.
+    pub(crate) is_target: bool,
+    schema: SchemaRef,
+    statistics: OnceLock<Arc<TableStatistics>>,
+}
+
+impl StoredTable {
+    pub(crate) fn new(def: Arc<TableDef>, is_target: bool) -> Self {
+        let row_id = row_id_fields().into_iter().filter(|_| is_target);
+        let fields: Vec<_> = row_id.chain(def.columns.iter().map(|column| column.field())).collect();
+        Self { def, is_target, schema: Arc::new(Schema::new(fields)), statistics: OnceLock::new() }
+    }
+
+    /// They only steer the optimizer, so they may be stale or missing.
+    pub fn set_statistics(&self, statistics: Arc<TableStatistics>) {
+        self.statistics.get_or_init(|| statistics);
+    }
+
+    pub(crate) fn of_scan(scan: &TableScan) -> Option<Arc<Self>> {
+        let provider: Arc<dyn std::any::Any + Send + Sync> = source_as_provider(&scan.source).ok()?;
+        provider.downcast().ok()
+    }
+
+    /// The position in the schema of the table's first column.
+    pub(crate) fn first_column(&self) -> usize {
+        if self.is_target { ROW_ID_COLUMNS } else { 0 }
+    }
+
+    pub(crate) fn primary_index(&self) -> Vec<usize> {
+        self.def.primary_index_positions().into_iter().map(|position| position + self.first_column()).collect()
+    }
+
+    /// What to ask storage for to get these columns of the schema, and where each is in its answer.
+    pub(crate) fn read(&self, wanted: &[usize]) -> (TableRead, Vec<usize>) {
+        let with_row_ids = wanted.iter().any(|position| *position < self.first_column());
+        let mut columns = Vec::new();
+        let mut locate = |position: &usize| match position.checked_sub(self.first_column()) {
+            None => *position,
+            Some(column) => {
+                columns.push(self.def.columns[column].stored());
+                columns.len() - 1 + if with_row_ids { ROW_ID_COLUMNS } else { 0 }
+            }
+        };
+        let positions = wanted.iter().map(&mut locate).collect();
+        (TableRead { storage: self.def.storage, columns, with_row_ids }, positions)
+    }
+}
+
+#[async_trait]
+impl TableProvider for StoredTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// A scan hears of its filters in order to choose its access path, and they are applied all the same.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let stored = self.statistics.get()?;
+        let mut statistics = Statistics::new_unknown(&self.schema);
+        statistics.num_rows = Precision::Inexact(stored.rows as usize);
+        let slots = &mut statistics.column_statistics[self.first_column()..];
+        for ((column, known), slot) in self.def.columns.iter().zip(&stored.columns).zip(slots) {
+            let bound = |value: &Option<Value>| {
+                let array = value.as_ref().and_then(|value| value.to_array(column.sql_type, 1).ok());
+                array.and_then(|array| ScalarValue::try_from_array(&array, 0).ok()).map_or(Precision::Absent, Precision::Inexact)
+            };
+            *slot = ColumnStatistics {
+                null_count: Precision::Inexact(known.nulls as usize),
+                distinct_count: Precision::Inexact(known.distinct.estimate() as usize),
+                min_value: bound(&known.min),
+                max_value: bound(&known.max),
+                ..ColumnStatistics::new_unknown()
+            };
+        }
+        Some(statistics)
+    }
+
+    async fn scan(&self, _: &dyn Session, _: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Plan, DataFusionError> {
+        internal_err!("only placement may scan {}", self.def.qualified_name())
+    }
+}
+
+pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    let primary_index = |provider: &dyn TableProvider| {
+        let table = provider.downcast_ref::<StoredTable>()?;
+        Some(PrimaryIndex { columns: table.primary_index(), unique: table.def.primary_index.as_ref()?.unique })
+    };
+    amphora_logical::optimize(plan, &primary_index, state)
+}
+
+pub(crate) fn physical_expr(expr: &Expr, schema: &DFSchema, state: &SessionState) -> Result<PhysicalExpr> {
+    create_physical_expr(expr, schema, state.execution_props(), &PhysicalPlanningContext::default()).map_err(to_error)
+}

@@ -1,0 +1,3 @@
+//! The internal protocol between nodes.
+
+tonic::include_proto!("amphora.bynet");

@@ -1,0 +1,244 @@
+//! Reads the rows that a snapshot sees: all of them block by block, or those of some hashes page by page.
+//!
+//! A cached block with no deleted row is handed on as it is, without a copy.
+
+use std::sync::Arc;
+
+use amphora_core::{ColumnId, Result, SqlType, StoredColumn, Timestamp, Value};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use crate::Options;
+use crate::columns::{Chunk, Wanted, hashes, longs};
+use crate::segment::{Caching, Footer, Segment, Span};
+use crate::small::{self, SmallRow};
+use crate::table::Part;
+
+pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
+
+/// Says that rows are wanted only where a column lies between two values, inclusive, and so is not
+/// NULL. Text compares by its bytes. It lets a scan skip blocks; other rows may still come.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnRange {
+    pub column: ColumnId,
+    pub min: Option<Value>,
+    pub max: Option<Value>,
+}
+
+impl ColumnRange {
+    fn excludes(&self, segment: &Segment, footer: &Footer, block: usize) -> bool {
+        let (Some(position), Some(column)) =
+            (segment.position_of(self.column), segment.entry.columns.iter().find(|column| column.id == self.column))
+        else {
+            return false;
+        };
+        let bounds = footer.bounds(block, position, column.sql_type);
+        if bounds.nulls == footer.directory.blocks[block].len() as u64 {
+            return self.min.is_some() || self.max.is_some();
+        }
+        let below = |a: &Option<Value>, b: &Option<Value>| match (a, b) {
+            (Some(a), Some(b)) => std::mem::discriminant(a) == std::mem::discriminant(b) && a < b,
+            _ => false,
+        };
+        // The bounds of floats say nothing of NaN, which is above every number.
+        column.sql_type != SqlType::Float && (below(&bounds.max, &self.min) || below(&self.max, &bounds.min))
+    }
+}
+
+/// Batches of rows, in no promised order. Its files stay readable for as long as it lives. `next` blocks.
+pub struct Scan {
+    schema: SchemaRef,
+    chunks: Chunks,
+}
+
+impl Scan {
+    pub(crate) fn new(chunks: Chunks, columns: &[StoredColumn], with_row_ids: bool) -> Self {
+        Self { schema: StoredColumn::schema(columns, with_row_ids), chunks }
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+}
+
+impl Iterator for Scan {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.chunks.next()?.and_then(|chunk| chunk.into_batch(&self.schema)))
+    }
+}
+
+/// A table's rows, less the deleted ones.
+#[derive(Clone, Default)]
+pub(crate) struct Live {
+    pub parts: Vec<LivePart>,
+    pub rows: Vec<SmallRow>,
+}
+
+impl Live {
+    pub fn scan(self, wanted: Arc<[Wanted]>, ranges: Arc<[ColumnRange]>, block_rows: usize) -> Chunks {
+        let small = small_chunks(self.rows, wanted.clone(), block_rows);
+        let segments = self.parts.into_iter().flat_map(move |part| {
+            let (segment, ranges) = (part.part.segment.clone(), ranges.clone());
+            let keep = move |footer: &Footer, block| !ranges.iter().any(|range| range.excludes(&segment, footer, block));
+            part.blocks(wanted.clone(), Caching::Use, keep)
+        });
+        Box::new(segments.chain(small))
+    }
+
+    /// The rows that have one of these ascending hashes, at most a page at a time.
+    pub fn matching(mut self, hashes: Arc<[u32]>, wanted: Arc<[Wanted]>, caching: Caching, page_rows: usize) -> Chunks {
+        self.rows.retain(|row| hashes.binary_search(&row.id.hash.0).is_ok());
+        let small = small_chunks(self.rows, wanted.clone(), page_rows);
+        let segments =
+            self.parts.into_iter().flat_map(move |part| part.matching(hashes.clone(), wanted.clone(), caching));
+        Box::new(segments.chain(small))
+    }
+}
+
+fn small_chunks(rows: Vec<SmallRow>, wanted: Arc<[Wanted]>, size: usize) -> impl Iterator<Item = Result<Chunk>> {
+    let size = size.max(1);
+    (0..rows.len()).step_by(size).map(move |start| small::to_chunk(&rows[start..rows.len().min(start + size)], &wanted))
+}
+
+/// Joins small chunks into blocks that keep no other rows' strings alive.
+pub(crate) fn coalesce(mut chunks: Chunks, block_rows: usize) -> Chunks {
+    Box::new(std::iter::from_fn(move || {
+        let (mut gathered, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        for chunk in chunks.by_ref() {
+            let chunk = match chunk {
+                Ok(chunk) => chunk.compact(),
+                Err(error) => return Some(Err(error)),
+            };
+            (rows, bytes) = (rows + chunk.rows, bytes + chunk.pinned_weight());
+            gathered.push(chunk);
+            if rows >= block_rows || bytes >= Options::BLOCK_BYTES {
+                break;
+            }
+        }
+        (!gathered.is_empty()).then(|| Chunk::concat(gathered))
+    }))
+}
+
+/// A segment, less some of its rows.
+#[derive(Clone)]
+pub(crate) struct LivePart {
+    pub part: Part,
+    /// Rows of a dated segment that are newer than this are left out too.
+    pub snapshot: Timestamp,
+    pub hidden: Vec<Arc<RoaringBitmap>>,
+}
+
+impl LivePart {
+    pub fn hides(&self, position: u32) -> bool {
+        self.hidden.iter().any(|hidden| hidden.contains(position))
+    }
+
+    pub fn hidden_count(&self) -> u64 {
+        match self.hidden.as_slice() {
+            [only] => only.len(),
+            several => several.iter().fold(RoaringBitmap::new(), |all, hidden| all | &**hidden).len(),
+        }
+    }
+
+    pub fn count(&self) -> Result<u64> {
+        if self.has_newer_rows() {
+            let blocks = self.clone().blocks(Arc::new([]), Caching::Use, |_, _| true);
+            return blocks.map(|chunk| Ok(chunk?.rows as u64)).sum();
+        }
+        Ok(u64::from(self.part.segment.entry.rows) - self.hidden_count())
+    }
+
+    /// The blocks that `keep` accepts, in order. None is empty.
+    pub fn blocks(
+        self,
+        wanted: Arc<[Wanted]>,
+        caching: Caching,
+        keep: impl Fn(&Footer, usize) -> bool + Send + 'static,
+    ) -> Chunks {
+        let footer = match self.part.segment.footer() {
+            Ok(footer) => footer,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
+        Box::new(footer.blocks().filter_map(move |block| {
+            keep(&footer, block).then(|| self.block(&footer, Span::Block(block), &wanted, caching).transpose())?
+        }))
+    }
+
+    fn block(&self, footer: &Footer, span: Span, wanted: &[Wanted], caching: Caching) -> Result<Option<Chunk>> {
+        Ok(match self.mask(footer, span, caching)? {
+            None => Some(self.read(footer, span, wanted, caching)?),
+            Some(mask) if mask.true_count() == 0 => None,
+            Some(mask) => Some(self.read(footer, span, wanted, caching)?.filter(&mask)?),
+        })
+    }
+
+    /// Which rows are live. None if all are.
+    fn mask(&self, footer: &Footer, span: Span, caching: Caching) -> Result<Option<BooleanArray>> {
+        let rows = footer.rows_of(span);
+        let mut hidden = self.hidden.iter().flat_map(|hidden| hidden.range(rows.clone())).peekable();
+        if hidden.peek().is_none() && !self.has_newer_rows() {
+            return Ok(None);
+        }
+        let mut mask = BooleanBufferBuilder::new(rows.len());
+        mask.append_n(rows.len(), true);
+        hidden.for_each(|position| mask.set_bit((position - rows.start) as usize, false));
+        if self.has_newer_rows() {
+            let dates = longs(&self.read(footer, span, &[Wanted::Committed], caching)?.columns[0]);
+            (0..rows.len()).filter(|row| dates[*row] > self.snapshot.0).for_each(|row| mask.set_bit(row, false));
+        }
+        Ok(Some(mask.finish().into()))
+    }
+
+    fn matching(self, sought: Arc<[u32]>, wanted: Arc<[Wanted]>, caching: Caching) -> Chunks {
+        let footer = match self.part.segment.footer() {
+            Ok(footer) => footer,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
+        Box::new(footer.probes(&sought).into_iter().filter_map(move |probe| {
+            self.probe(&footer, probe.page, probe.rows, &sought[probe.hashes], &wanted, caching).transpose()
+        }))
+    }
+
+    /// `rows` lie in one page and one partition, so their hashes ascend.
+    fn probe(
+        &self,
+        footer: &Footer,
+        page: usize,
+        rows: std::ops::Range<u32>,
+        sought: &[u32],
+        wanted: &[Wanted],
+        caching: Caching,
+    ) -> Result<Option<Chunk>> {
+        let (span, start) = (Span::Page(page), footer.directory.pages[page].rows.start);
+        let stored = hashes(&self.read(footer, span, &[Wanted::Hash], caching)?.columns[0]);
+        let (mut next, end) = ((rows.start - start) as usize, (rows.end - start) as usize);
+        let mut positions = Vec::new();
+        for hash in sought {
+            next += stored[next..end].partition_point(|stored| stored < hash);
+            while next < end && stored[next] == *hash {
+                positions.extend((!self.hides(start + next as u32)).then_some(next as u32));
+                next += 1;
+            }
+        }
+        if self.has_newer_rows() && !positions.is_empty() {
+            let dates = longs(&self.read(footer, span, &[Wanted::Committed], caching)?.columns[0]);
+            positions.retain(|row| dates[*row as usize] <= self.snapshot.0);
+        }
+        if positions.is_empty() {
+            return Ok(None);
+        }
+        self.read(footer, span, wanted, caching)?.pick(positions).map(Some)
+    }
+
+    fn has_newer_rows(&self) -> bool {
+        self.part.segment.entry.latest.is_some_and(|latest| latest > self.snapshot)
+    }
+
+    fn read(&self, footer: &Footer, span: Span, wanted: &[Wanted], caching: Caching) -> Result<Chunk> {
+        self.part.segment.read(footer, span, wanted, self.part.earliest(), caching)
+    }
+}

@@ -1,0 +1,261 @@
+//! The store as the AMP service sees it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use amphora_core::commit::{Reply, Request, Vote, stale_epoch};
+use amphora_core::{
+    AmpId, BucketMap, Code, Epoch, Error, Layout, Result, RowHash, StatementNo, StorageId, StoredColumn, Timestamp,
+    TxnId,
+};
+use amphora_disk::{DataDir, Disk, Kv, Role};
+use arrow::array::RecordBatch;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::check::Check;
+use crate::columns::Wanted;
+use crate::records::Records;
+use crate::scan::coalesce;
+use crate::segment::{Caching, Files};
+use crate::state::State;
+use crate::table::{Version, When};
+use crate::upkeep::{Lanes, Workers};
+use crate::{ColumnRange, Options, Scan, TableStatistics, WriteContext, Writer};
+
+const SCRATCH_FOLDER: &str = "scratch";
+
+/// What a read sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadView {
+    pub epoch: Epoch,
+    pub snapshot: Timestamp,
+    /// It also sees this transaction's statements before this one.
+    pub own: Option<(TxnId, StatementNo)>,
+}
+
+impl ReadView {
+    fn sees(&self, when: When) -> bool {
+        match when {
+            When::Committed(timestamp) => timestamp <= self.snapshot,
+            When::Staged(txn, statement) => self.own.is_some_and(|own| own.0 == txn && statement < own.1),
+        }
+    }
+}
+
+/// One AMP's data directory. Cheap to clone; dropping the last clone closes it.
+/// Calls block unless they are `async`. A storage that was never written reads as empty.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    workers: Arc<Workers>,
+}
+
+pub(crate) struct Shared {
+    pub dir: DataDir,
+    pub kv: Kv,
+    pub files: Arc<Files>,
+    pub state: RwLock<State>,
+    /// Follows the open epoch.
+    pub epochs: watch::Sender<Option<Epoch>>,
+    /// Cloned by each writer that is using sort memory.
+    pub sorters: Arc<()>,
+    pub lanes: Lanes,
+    /// Counts the flushes and merges done.
+    pub swaps: AtomicU64,
+    pub is_closed: AtomicBool,
+}
+
+impl Store {
+    pub fn open(dir: impl AsRef<Path>, options: Options) -> Result<Self> {
+        Self::open_on(Disk::real(dir)?, options)
+    }
+
+    pub fn open_on(disk: Disk, options: Options) -> Result<Self> {
+        let dir = DataDir::open(disk.clone(), Role::Amp)?;
+        let amp = dir.membership().map(|member| member.amp);
+        let here = |error: Error| if let Some(amp) = amp { error.within(format_args!("AMP {amp}")) } else { error };
+        let kv = dir.open_kv().map_err(here)?;
+        let records = Records::load(&kv).map_err(here)?;
+        // A key-value store that is lost whole opens as a new one, which must not pass for a reason to
+        // remove every segment. Any store that has written one has recorded a handshake before.
+        if records.is_blank() && Files::exist(&disk)? {
+            let message = format!("\"{}\" is damaged", disk.path_of("kv").display());
+            return Err(here(Error::new(Code::Corrupt, message).with_detail("It is empty, but there are segments.")));
+        }
+        let interval = options.upkeep_interval.filter(|_| !disk.is_simulated());
+        if !disk.is_simulated() {
+            empty_folder(&disk.path_of(SCRATCH_FOLDER))?;
+        }
+        let files = Files::open(disk, options, &records.file_ids())?;
+        if let Some(amp) = amp {
+            files.amp.get_or_init(|| amp);
+        }
+        let state = RwLock::new(records.into_state(&files));
+        let (epochs, sorters, lanes, swaps, is_closed) = Default::default();
+        let shared = Arc::new(Shared { dir, kv, files, state, epochs, sorters, lanes, swaps, is_closed });
+        Ok(Self { workers: Arc::new(Workers::start(&shared, interval)?), shared })
+    }
+
+    /// Stops upkeep, writes what is queued, and refuses everything after.
+    pub fn close(&self) {
+        self.workers.close();
+    }
+
+    /// A folder for queries to spill into. It is emptied at each start.
+    pub fn scratch_dir(&self) -> PathBuf {
+        self.shared.dir.disk().path_of(SCRATCH_FOLDER)
+    }
+
+    pub async fn handle(&self, request: Request) -> Result<Reply> {
+        self.shared.handle(request).await
+    }
+
+    /// Says which AMP this is, if the epoch is the open one.
+    pub fn check_epoch(&self, epoch: Epoch) -> Result<AmpId> {
+        self.shared.check_epoch(epoch)
+    }
+
+    /// Resolves once `epoch` is not the open one, so that its queries can be stopped.
+    pub fn epoch_ended(&self, epoch: Epoch) -> impl Future<Output = ()> + Send + use<> {
+        let mut epochs = self.shared.epochs.subscribe();
+        async move { drop(epochs.wait_for(|open| *open != Some(epoch)).await) }
+    }
+
+    /// Resolves when a write to the key-value store fails. The store then refuses everything, and the
+    /// process should exit: only a restart can tell what reached the disk.
+    pub fn failed(&self) -> impl Future<Output = Error> + Send + use<> {
+        self.shared.kv.failed()
+    }
+
+    /// Batches have the schema that [`StoredColumn::schema`] gives. With no columns they still count rows.
+    pub fn scan(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+        ranges: &[ColumnRange],
+    ) -> Result<Scan> {
+        let live = self.version(view, storage, None)?.live(view.snapshot)?;
+        let wanted = Wanted::list(columns, with_row_ids).into();
+        Ok(Scan::new(live.scan(wanted, ranges.into(), self.shared.files.options.block_rows), columns, with_row_ids))
+    }
+
+    /// The rows that have one of these row hashes, each once.
+    pub fn lookup(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        hashes: &[RowHash],
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+    ) -> Result<Scan> {
+        let options = &self.shared.files.options;
+        let mut hashes: Vec<_> = hashes.iter().map(|hash| hash.0).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+        let live = self.version(view, storage, Some(&hashes))?.live(view.snapshot)?;
+        let wanted = Wanted::list(columns, with_row_ids).into();
+        let chunks = live.matching(hashes.into(), wanted, Caching::Use, options.page_rows);
+        Ok(Scan::new(coalesce(chunks, options.block_rows), columns, with_row_ids))
+    }
+
+    /// Any number of writers may serve one statement.
+    pub fn writer(&self, context: WriteContext, layout: Layout) -> Result<Writer> {
+        self.shared.reading(context.epoch)?.check_takes_rows(context.txn, context.statement)?;
+        Writer::new(self.shared.clone(), context, layout)
+    }
+
+    /// Stages, ends and prepares a transaction's only statement. A repeat votes again.
+    pub async fn write_and_prepare(
+        &self,
+        context: WriteContext,
+        layout: Layout,
+        inserts: Vec<RecordBatch>,
+        deletes: Vec<RecordBatch>,
+    ) -> Result<Vote> {
+        let shared = self.shared.clone();
+        let work = move || {
+            let WriteContext { epoch, txn, statement, .. } = context;
+            let mut writer = Writer::new(shared.clone(), context, layout)?;
+            inserts.into_iter().try_for_each(|batch| writer.insert(batch))?;
+            deletes.into_iter().try_for_each(|batch| writer.delete(batch))?;
+            let rows = writer.stage(true)?;
+            shared.end_statement(epoch, txn, statement, rows, Vec::new())?;
+            shared.prepare(epoch, txn, &[(statement, rows)])
+        };
+        let queued = self.shared.dir.disk().unblock(work).await?;
+        Ok(Vote { progress: self.shared.durable(queued).await? })
+    }
+
+    /// With no columns it gives only rows and bytes.
+    pub fn statistics(&self, view: ReadView, storage: StorageId, columns: &[StoredColumn]) -> Result<TableStatistics> {
+        TableStatistics::of(&self.version(view, storage, None)?, view.snapshot, columns)
+    }
+
+    /// Reads every byte of a table from the disk, and lists what is wrong: a checksum, the order of
+    /// rows, a row whose hash is not its primary index's or not this AMP's, or a duplicate.
+    pub fn check(&self, view: ReadView, layout: &Layout, map: &BucketMap) -> Result<Vec<Error>> {
+        let check = Check { shared: &self.shared, layout, map, amp: self.check_epoch(view.epoch)? };
+        Ok(check.run(&self.version(view, layout.storage, None)?, view.snapshot))
+    }
+
+    /// Does one round of upkeep, as the store's own threads do if it has them. False once further
+    /// rounds would do nothing until the next commit or heartbeat.
+    pub fn upkeep(&self) -> Result<bool> {
+        let (flushing, merging) = (self.shared.flush_round(), self.shared.merge_round());
+        Ok(flushing? | merging?)
+    }
+
+    fn version(&self, view: ReadView, storage: StorageId, hashes: Option<&[u32]>) -> Result<Version> {
+        let state = self.shared.reading(view.epoch)?;
+        let mut is_too_old = view.snapshot < state.horizon;
+        if let Some((txn, statement)) = view.own {
+            is_too_old |= state.active(txn)?.is_some_and(|txn| txn.blended >= Some(statement));
+        }
+        if is_too_old {
+            let error = Error::new(Code::SnapshotTooOld, "snapshot too old").with_hint("Run the statement again.");
+            return Err(self.shared.files.here(error));
+        }
+        Ok(state.version(storage, |when| view.sees(when), hashes))
+    }
+}
+
+impl Shared {
+    pub fn check_running(&self) -> Result<()> {
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(self.files.here(Error::new(Code::AmpUnavailable, "the store is shutting down")));
+        }
+        self.kv.failure().map_or(Ok(()), |failure| Err(self.files.here(failure)))
+    }
+
+    pub fn check_epoch(&self, epoch: Epoch) -> Result<AmpId> {
+        let _state = self.reading(epoch)?;
+        self.files.amp.get().copied().ok_or_else(|| stale_epoch(epoch))
+    }
+
+    /// Locks the state, provided that `epoch` is the open one.
+    pub fn reading(&self, epoch: Epoch) -> Result<RwLockReadGuard<'_, State>> {
+        let state = self.state.read();
+        self.admit(&state, epoch).map(|()| state)
+    }
+
+    pub fn writing(&self, epoch: Epoch) -> Result<RwLockWriteGuard<'_, State>> {
+        let state = self.state.write();
+        self.admit(&state, epoch).map(|()| state)
+    }
+
+    fn admit(&self, state: &State, epoch: Epoch) -> Result<()> {
+        self.check_running()?;
+        if state.open_epoch == Some(epoch) { Ok(()) } else { Err(self.files.here(stale_epoch(epoch))) }
+    }
+}
+
+fn empty_folder(path: &Path) -> Result<()> {
+    let removed = if path.exists() { std::fs::remove_dir_all(path) } else { Ok(()) };
+    let created = removed.and_then(|()| std::fs::create_dir(path));
+    created.map_err(|cause| Error::io(format_args!("empty directory \"{}\"", path.display()), &cause))
+}

@@ -1,0 +1,337 @@
+//! Keeps tables quick to read and gives space back, with no operator.
+//!
+//! There are two lanes, so that a long merge never holds up the small writes. The *flush* lane turns
+//! committed small writes into segments and removes dropped tables. The *merge* lane replaces segments.
+//! Each writes new files from a copy of the table's list, and swaps them in with one edit. Neither
+//! touches what is staged, and neither changes what any snapshot from the horizon on can see.
+//!
+//! A writer that finds its table too far behind joins the lane and does the work itself.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use amphora_core::{Code, ColumnId, Error, Result, StorageId};
+use amphora_disk::Durability;
+use parking_lot::Mutex;
+
+use crate::deletes::rows_hidden_by;
+use crate::merge::{dating, merge};
+use crate::policy::{self, Candidate};
+use crate::records::{Edit, Key};
+use crate::scan::LivePart;
+use crate::segment::Kind;
+use crate::small::{self, Body, Small};
+use crate::store::Shared;
+use crate::table::{NEWEST, Part, Table, Version, When};
+
+/// Writers help once a table holds this many flushes' worth of small writes, or this many small segments.
+const FLUSH_BACKLOG: usize = 4;
+const MERGE_BACKLOG: usize = 48;
+/// In idle periods: how long small writes are held at most, and how long a failure is left alone.
+const LONGEST_HOLD: u64 = 30;
+const RETRY_DELAY: u64 = 10;
+
+#[derive(Default)]
+pub(crate) struct Lanes {
+    flush: Mutex<()>,
+    merge: Mutex<()>,
+}
+
+impl Shared {
+    /// Begins a round. True if small writes are still held.
+    pub fn flush_round(&self) -> Result<bool> {
+        self.check_running()?;
+        let options = &self.files.options;
+        let _lane = self.lanes.flush.lock();
+        let mut state = self.state.write();
+        state.round += 1;
+        let (round, horizon, trash) = (state.round, state.horizon, std::mem::take(&mut state.trash));
+        let (mut due, mut is_holding) = (Vec::new(), false);
+        for (storage, table) in state.tables.iter().filter(|(_, table)| table.upkeep.retry <= round) {
+            let is_stale = round - table.upkeep.last_commit >= options.idle_rounds
+                || round - table.upkeep.last_flush >= options.idle_rounds * LONGEST_HOLD;
+            if let Some(dropped) = table.definition.dropped {
+                due.extend((dropped <= horizon).then_some((*storage, true)));
+            } else if table.held.rows > 0 {
+                is_holding = true;
+                let is_due = is_stale || table.held.reaches(options.flush_rows, options.flush_bytes);
+                due.extend(is_due.then_some((*storage, false)));
+            }
+        }
+        drop(state);
+        drop(trash);
+        let step = |(storage, is_dropped)| {
+            let outcome = if is_dropped { self.remove_table(storage) } else { self.flush(storage) };
+            (storage, outcome.map(|()| is_holding))
+        };
+        Ok(self.gather(due.into_iter().map(step))? || is_holding)
+    }
+
+    /// Does at most one merge for each table. True if there is more to do, now or after more idle rounds.
+    pub fn merge_round(&self) -> Result<bool> {
+        self.check_running()?;
+        let due: Vec<_> = {
+            let state = self.state.read();
+            let is_due = |table: &Table| {
+                let notes = table.upkeep;
+                notes.tidy_at != Some(notes.changes) && notes.retry <= state.round && table.definition.dropped.is_none()
+            };
+            state.tables.iter().filter(|(_, table)| is_due(table)).map(|(storage, _)| *storage).collect()
+        };
+        self.gather(due.into_iter().map(|storage| (storage, self.merge_once(storage))))
+    }
+
+    /// Goes on past a table that fails, so that one damaged file does not stop the upkeep of the rest.
+    fn gather(&self, steps: impl Iterator<Item = (StorageId, Result<bool>)>) -> Result<bool> {
+        let (mut more, mut failure) = (false, None);
+        for (storage, outcome) in steps {
+            match outcome {
+                Ok(has_more) => more |= has_more,
+                Err(error) => {
+                    let state = &mut *self.state.write();
+                    if let Some(table) = state.tables.get_mut(&storage) {
+                        table.upkeep.retry = state.round + self.files.options.idle_rounds * RETRY_DELAY;
+                        failure.get_or_insert(error);
+                    }
+                }
+            }
+        }
+        failure.map_or(Ok(more), Err)
+    }
+
+    /// Holds a writer up for as long as it takes to do some of its table's overdue upkeep.
+    pub fn make_room(&self, storage: StorageId) -> Result<()> {
+        let options = &self.files.options;
+        let is = |behind: &dyn Fn(&Table) -> bool| self.state.read().tables.get(&storage).is_some_and(behind);
+        let holds_too_much =
+            |table: &Table| table.held.reaches(options.flush_rows * FLUSH_BACKLOG, options.flush_bytes * FLUSH_BACKLOG);
+        if is(&holds_too_much) {
+            let _lane = self.lanes.flush.lock();
+            if is(&holds_too_much) {
+                self.flush(storage)?;
+            }
+        }
+        let is_small = |part: &&Part| part.when.is_committed() && part.segment.entry.weight < options.large_segment_bytes;
+        if is(&|table| table.parts.values().filter(is_small).count() > MERGE_BACKLOG) {
+            self.merge_once(storage)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&self, storage: StorageId) -> Result<()> {
+        let (version, flushed) = {
+            let state = self.state.read();
+            let Some(table) = state.tables.get(&storage) else { return Ok(()) };
+            (table.version(When::is_committed, None, state.horizon), table.held)
+        };
+        let horizon = version.horizon;
+        let is_settled = |when: When| when.timestamp() <= horizon;
+
+        // A row that no snapshot sees goes no further, and takes its delete with it.
+        let rows = Version { segments: Vec::new(), ..version.clone() }.keeping_deletes(is_settled).live(horizon)?.rows;
+        let mut deletes = version.deletes.clone();
+        deletes.retain(|delete| !is_settled(delete.when) || rows_hidden_by(delete, &version.rows).next().is_none());
+        let added = [self.write_small(&rows, &version)?, self.write_small(&deletes, &version)?];
+
+        self.swap(&version, storage, added.into_iter().flatten().collect(), &[], |table, round, edit| {
+            version.rows.iter().for_each(|row| table.rows.remove(row.id, row.txn));
+            version.deletes.iter().for_each(|delete| table.deletes.remove(delete.id, delete.txn));
+            forget_small(storage, &version, edit);
+            table.held.rows -= flushed.rows;
+            table.held.bytes -= flushed.bytes;
+            table.upkeep.last_flush = round;
+        })
+    }
+
+    fn write_small<T: Body>(&self, rows: &[Small<T>], version: &Version) -> Result<Option<Part>> {
+        let (when, latest) = dating(T::KIND, rows.iter().map(|row| row.when.timestamp()), version.horizon);
+        Ok(small::to_segment(&self.files, rows, latest)?.map(|segment| Part { segment, when }))
+    }
+
+    /// True unless nothing is left to do before the next commit or heartbeat.
+    fn merge_once(&self, storage: StorageId) -> Result<bool> {
+        let options = &self.files.options;
+        let _lane = self.lanes.merge.lock();
+        let state = self.state.read();
+        let Some(table) = state.tables.get(&storage) else { return Ok(false) };
+        let (horizon, changes) = (state.horizon, table.upkeep.changes);
+        let version = table.version(When::is_committed, None, horizon);
+        let idle = (state.round - table.upkeep.last_commit) / options.idle_rounds.max(1);
+        let (dropped, awaited): (Vec<_>, Vec<_>) =
+            table.definition.dropped_columns.iter().partition(|(_, dropped)| **dropped <= horizon);
+        let dropped: BTreeSet<ColumnId> = dropped.into_iter().map(|(column, _)| *column).collect();
+        let awaits_horizon = !awaited.is_empty() || version.parts().any(|part| part.latest() > horizon);
+        drop(state);
+
+        let mut is_untidy = idle == 0;
+        for kind in [Kind::Rows, Kind::Deletes] {
+            let parts = needed(&version, kind)?;
+            let candidates: Vec<_> = parts.iter().map(|part| candidate(part, &version, &dropped)).collect();
+            is_untidy |= candidates.iter().any(Candidate::is_untidy);
+            let Some(chosen) = policy::choose(&candidates, idle, options) else { continue };
+
+            let inputs: Vec<_> = chosen.into_iter().map(|index| parts[index].clone()).collect();
+            let columns = inputs.iter().flat_map(|input| &input.part.segment.entry.columns);
+            let columns = small::union(columns.filter(|column| !dropped.contains(&column.id)));
+            let merged = merge(&self.files, kind, &inputs, columns, horizon, || self.check_wanted(storage))?;
+            let replaced: Vec<_> = inputs.into_iter().map(|input| input.part).collect();
+            self.swap(&version, storage, merged.into_iter().collect(), &replaced, |_, _, _| ())?;
+            return Ok(true);
+        }
+        if !is_untidy
+            && !awaits_horizon
+            && let Some(table) = self.state.write().tables.get_mut(&storage)
+        {
+            table.upkeep.tidy_at = Some(changes);
+        }
+        Ok(is_untidy)
+    }
+
+    fn check_wanted(&self, storage: StorageId) -> Result<()> {
+        self.check_running()?;
+        let is_there = self.state.read().tables.contains_key(&storage);
+        if is_there { Ok(()) } else { Err(Error::new(Code::UndefinedTable, "the table has been dropped")) }
+    }
+
+    /// Puts `added` in the place of `replaced`, whose files go once that is durable and their readers are done.
+    fn swap(
+        &self,
+        version: &Version,
+        storage: StorageId,
+        added: Vec<Part>,
+        replaced: &[Part],
+        also: impl FnOnce(&mut Table, u64, &mut Edit),
+    ) -> Result<()> {
+        // Find the deleted rows' new positions now, so that no query has to.
+        let mut next = Version { rows: Vec::new(), deletes: Vec::new(), ..version.clone() };
+        for (kind, parts) in [(Kind::Rows, &mut next.segments), (Kind::Deletes, &mut next.delete_files)] {
+            parts.retain(|part| replaced.iter().all(|gone| gone.segment.id() != part.segment.id()));
+            parts.extend(added.iter().filter(|part| part.segment.entry.kind == kind).cloned());
+        }
+        if let Err(error) = next.live(NEWEST) {
+            tracing::warn!("{error}");
+        }
+        self.files.sync_names()?;
+
+        let pending = {
+            let state = &mut *self.state.write();
+            let Some(table) = state.tables.get_mut(&storage) else { return Ok(()) };
+            let mut edit = Edit::default();
+            for part in replaced {
+                table.parts.remove(&part.segment.id());
+                edit.delete(Key::File(part.segment.id()));
+            }
+            for part in added {
+                part.segment.set_listed(true);
+                edit.put_part(storage, &part);
+                table.parts.insert(part.segment.id(), part);
+            }
+            also(table, state.round, &mut edit);
+            table.upkeep.changes += 1;
+            edit.put(Key::Horizon, &state.horizon);
+            self.kv.submit(edit.0, Durability::Synced)
+        };
+        pending.wait()?;
+        replaced.iter().for_each(|part| part.segment.set_listed(false));
+        self.swaps.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn remove_table(&self, storage: StorageId) -> Result<()> {
+        let mut state = self.state.write();
+        if state.txns.values().any(|txn| txn.writes.contains_key(&storage)) {
+            return Ok(());
+        }
+        let Some(table) = state.tables.remove(&storage) else { return Ok(()) };
+        let version = table.version(|_| true, None, state.horizon);
+        let mut edit = Edit::default();
+        version.parts().for_each(|part| edit.delete(Key::File(part.segment.id())));
+        forget_small(storage, &version, &mut edit);
+        edit.delete(Key::Table(storage));
+        edit.put(Key::Horizon, &state.horizon);
+        let pending = self.kv.submit(edit.0, Durability::Synced);
+        drop(state);
+        pending.wait()?;
+        version.parts().for_each(|part| part.segment.set_listed(false));
+        Ok(())
+    }
+}
+
+/// Each segment of one kind, less the rows that no snapshot needs.
+fn needed(version: &Version, kind: Kind) -> Result<Vec<LivePart>> {
+    if kind == Kind::Deletes {
+        return version.delete_files.iter().map(|file| version.still_needed(file)).collect();
+    }
+    let settled = version.clone().keeping_deletes(|when| when.timestamp() <= version.horizon);
+    Ok(settled.live(version.horizon)?.parts.into_iter().map(|part| LivePart { snapshot: NEWEST, ..part }).collect())
+}
+
+fn candidate(part: &LivePart, version: &Version, dropped: &BTreeSet<ColumnId>) -> Candidate {
+    let entry = &part.part.segment.entry;
+    Candidate {
+        weight: entry.weight,
+        rows: entry.rows.into(),
+        dead: part.hidden_count(),
+        has_dropped_column: entry.columns.iter().any(|column| dropped.contains(&column.id)),
+        has_needless_dates: entry.kind == Kind::Rows && entry.latest.is_some_and(|latest| latest <= version.horizon),
+    }
+}
+
+fn forget_small(storage: StorageId, version: &Version, edit: &mut Edit) {
+    let txns = version.rows.iter().map(|row| row.txn).chain(version.deletes.iter().map(|delete| delete.txn));
+    for txn in txns.collect::<BTreeSet<_>>() {
+        edit.delete(Key::Small(storage, txn));
+        edit.delete(Key::SmallCommit(storage, txn));
+    }
+}
+
+/// The threads of the two lanes. Dropping this closes the store.
+pub(crate) struct Workers {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Workers {
+    /// With no interval it starts none.
+    pub fn start(shared: &Arc<Shared>, interval: Option<Duration>) -> Result<Self> {
+        let workers = Self { shared: shared.clone(), threads: Mutex::default() };
+        let Some(interval) = interval else { return Ok(workers) };
+        for is_merger in [false, true] {
+            let shared = shared.clone();
+            let work = move || {
+                while shared.check_running().is_ok() {
+                    let swaps = shared.swaps.load(Ordering::Relaxed);
+                    let outcome = if is_merger { shared.merge_round() } else { shared.flush_round() };
+                    if let (Err(error), Ok(())) = (outcome, shared.check_running()) {
+                        tracing::error!(detail = error.detail, "upkeep failed, and will be tried again: {error}");
+                    }
+                    // Flush rounds are the clock, but merges follow one another while there is work.
+                    if !is_merger || swaps == shared.swaps.load(Ordering::Relaxed) {
+                        std::thread::park_timeout(interval);
+                    }
+                }
+            };
+            let thread = std::thread::Builder::new().name(if is_merger { "merge" } else { "flush" }.into()).spawn(work);
+            workers.threads.lock().push(thread.map_err(|cause| Error::io("start a thread", &cause))?);
+        }
+        Ok(workers)
+    }
+
+    pub fn close(&self) {
+        self.shared.is_closed.store(true, Ordering::Relaxed);
+        for thread in self.threads.lock().drain(..) {
+            thread.thread().unpark();
+            thread.join().ok();
+        }
+        self.shared.kv.close();
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
