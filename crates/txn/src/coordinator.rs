@@ -49,7 +49,7 @@ pub(crate) struct Shared {
     pub stopping: CancellationToken,
     stop_cause: OnceLock<Error>,
     sequences: Sequences,
-    uniqueness: UniquenessRange,
+    uniqueness: Arc<UniquenessRange>,
     cluster: ClusterId,
     map: BucketMap,
     disk: parking_lot::Mutex<Option<Disk>>,
@@ -111,7 +111,7 @@ impl Coordinator {
             stopping: CancellationToken::new(),
             stop_cause: OnceLock::new(),
             sequences,
-            uniqueness: UniquenessRange::new(epoch),
+            uniqueness: Arc::new(UniquenessRange::new(epoch)),
             cluster: cluster.id,
             map,
             disk: parking_lot::Mutex::new(Some(disk)),
@@ -204,8 +204,8 @@ impl Coordinator {
     }
 
     /// For rows that the PE routes itself.
-    pub fn uniqueness(&self) -> &UniquenessRange {
-        &self.shared.uniqueness
+    pub fn uniqueness(&self) -> Arc<UniquenessRange> {
+        self.shared.uniqueness.clone()
     }
 
     /// Every lock that is held or waited for.
