@@ -53,14 +53,16 @@ pub(crate) fn merge(
         }
         // A few wide rows must not shrink every block; they are caught by the limit on what is held.
         if segment.entry.weight >= Options::BLOCK_BYTES {
-            block_rows = block_rows.min(files.options.rows_per_block(segment.entry.rows as usize, segment.entry.weight));
+            block_rows =
+                block_rows.min(files.options.rows_per_block(segment.entry.rows as usize, segment.entry.weight));
         }
         cursors.extend(Cursor::open(input.clone().blocks(wanted.clone(), Caching::Bypass, |_, _| true))?);
     }
     let block_rows = block_rows.min(files.options.block_rows).max(1);
     let mut writer = SegmentWriter::new(files, Shape { kind, columns, nullable, latest });
 
-    let mut heap: BinaryHeap<_> = cursors.iter().enumerate().map(|(n, cursor)| Reverse((cursor.ids.get(0), n))).collect();
+    let mut heap: BinaryHeap<_> =
+        cursors.iter().enumerate().map(|(n, cursor)| Reverse((cursor.ids.get(0), n))).collect();
     while !heap.is_empty() {
         proceed()?;
         let mut held: Vec<_> = cursors.iter().map(|cursor| cursor.block.clone()).collect();

@@ -66,7 +66,12 @@ impl Shared {
         }
     }
 
-    fn handshake(&self, epoch: Epoch, expected: Expectation, mut decisions: Vec<Decision>) -> Result<(Progress, Pending)> {
+    fn handshake(
+        &self,
+        epoch: Epoch,
+        expected: Expectation,
+        mut decisions: Vec<Decision>,
+    ) -> Result<(Progress, Pending)> {
         let mut state = self.state.write();
         if state.open_epoch == Some(epoch) {
             return Ok(self.sync(state.progress));
@@ -111,7 +116,12 @@ impl Shared {
         Ok(())
     }
 
-    pub fn prepare(&self, epoch: Epoch, id: TxnId, expected: &[(StatementNo, RowCounts)]) -> Result<(Progress, Pending)> {
+    pub fn prepare(
+        &self,
+        epoch: Epoch,
+        id: TxnId,
+        expected: &[(StatementNo, RowCounts)],
+    ) -> Result<(Progress, Pending)> {
         let mut state = self.writing(epoch)?;
         let progress = Progress { epoch, writes: state.progress.writes + 1 };
         let txn = state.active_mut(id)?;

@@ -83,7 +83,8 @@ impl Live {
         let small = small_chunks(self.rows, wanted.clone(), block_rows);
         let segments = self.parts.into_iter().flat_map(move |part| {
             let (segment, ranges) = (part.part.segment.clone(), ranges.clone());
-            let keep = move |footer: &Footer, block| !ranges.iter().any(|range| range.excludes(&segment, footer, block));
+            let keep =
+                move |footer: &Footer, block| !ranges.iter().any(|range| range.excludes(&segment, footer, block));
             part.blocks(wanted.clone(), Caching::Use, keep)
         });
         Box::new(segments.chain(small))

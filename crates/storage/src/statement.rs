@@ -115,7 +115,12 @@ impl Shared {
         let table = state.tables.entry(storage).or_default();
         version.rows.iter().for_each(|row| table.rows.remove(row.id, id));
         version.deletes.iter().for_each(|delete| table.deletes.remove(delete.id, id));
-        state.add(id, number, storage, Staging { files: rows.into_iter().chain(deletes).collect(), ..Staging::default() });
+        state.add(
+            id,
+            number,
+            storage,
+            Staging { files: rows.into_iter().chain(deletes).collect(), ..Staging::default() },
+        );
         Ok(())
     }
 }

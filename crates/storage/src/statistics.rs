@@ -58,7 +58,8 @@ impl TableStatistics {
             statistics.nulls = statistics.nulls.min(rows);
         }
         let in_files: u64 = version.parts().map(|part| part.segment.entry.file_bytes).sum();
-        let recorded = version.rows.iter().map(|row| postcard::experimental::serialized_size(&(row.id, &row.body.values)));
+        let recorded =
+            version.rows.iter().map(|row| postcard::experimental::serialized_size(&(row.id, &row.body.values)));
         let bytes = in_files + recorded.flatten().sum::<usize>() as u64;
         Ok(Self { rows, bytes, columns: statistics })
     }

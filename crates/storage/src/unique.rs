@@ -177,10 +177,12 @@ fn fingerprints(keys: &Rows) -> impl Iterator<Item = u64> {
 
 fn may_hold(footer: &Footer, block: usize, hashes: &RangeInclusive<u32>) -> bool {
     let pages = &footer.directory.pages;
-    pages[pages.partition_point(|page| page.block < block)..].iter().take_while(|page| page.block == block).any(|page| {
-        let (first, last) = (page.first, page.last);
-        first.partition != last.partition || first.hash.0 <= *hashes.end() && last.hash.0 >= *hashes.start()
-    })
+    pages[pages.partition_point(|page| page.block < block)..].iter().take_while(|page| page.block == block).any(
+        |page| {
+            let (first, last) = (page.first, page.last);
+            first.partition != last.partition || first.hash.0 <= *hashes.end() && last.hash.0 >= *hashes.start()
+        },
+    )
 }
 
 fn violation(layout: &Layout, row: &Chunk) -> Result<Error> {

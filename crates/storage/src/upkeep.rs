@@ -114,7 +114,8 @@ impl Shared {
                 self.flush(storage)?;
             }
         }
-        let is_small = |part: &&Part| part.when.is_committed() && part.segment.entry.weight < options.large_segment_bytes;
+        let is_small =
+            |part: &&Part| part.when.is_committed() && part.segment.entry.weight < options.large_segment_bytes;
         if is(&|table| table.parts.values().filter(is_small).count() > MERGE_BACKLOG) {
             self.merge_once(storage)?;
         }

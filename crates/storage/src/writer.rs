@@ -220,7 +220,8 @@ impl Buffer {
             places.dedup_by_key(|(chunk, row)| ids[*chunk as usize].get(*row as usize));
         }
 
-        let has_nulls = |column| chunks.iter().any(|chunk| chunk.columns[ROW_ID_COLUMNS + column].null_count() > 0);
+        let has_nulls =
+            |column: usize| chunks.iter().any(|chunk| chunk.columns[ROW_ID_COLUMNS + column].null_count() > 0);
         let nullable = (0..self.columns.len()).map(has_nulls).collect();
         let shape = Shape { kind: self.kind, columns: self.columns.to_vec(), nullable, latest: None };
         let mut writer = SegmentWriter::new(&shared.files, shape);

@@ -149,7 +149,8 @@ impl Segment {
                 continue;
             }
             if sought.len() <= FEW_IDS && caching == Caching::Use {
-                let hashes = columns::hashes(&self.read(&footer, span, &[Wanted::Hash], committed, caching)?.columns[0]);
+                let hashes =
+                    columns::hashes(&self.read(&footer, span, &[Wanted::Hash], committed, caching)?.columns[0]);
                 if !sought.iter().any(|id| hashes.contains(&id.hash.0)) {
                     continue;
                 }
@@ -231,7 +232,8 @@ impl Segment {
             .with_batch_size(rows.len());
         if matches!(span, Span::Page(_)) {
             let selection = vec![RowSelector::skip(skipped), RowSelector::select(rows.len())];
-            builder = builder.with_row_selection(selection.into()).with_row_selection_policy(RowSelectionPolicy::Selectors);
+            builder =
+                builder.with_row_selection(selection.into()).with_row_selection_policy(RowSelectionPolicy::Selectors);
         }
         match builder.build().map_err(|cause| undecodable(&cause))?.next() {
             Some(Ok(batch)) if batch.num_rows() == rows.len() => Ok(batch.into_parts().1),

@@ -39,7 +39,9 @@ impl Shape {
         let fields = (row_id_fields().into_iter().zip((0..).map(ours)))
             .chain(data.map(|(column, nullable)| (column.field().with_nullable(*nullable), column.id.0)))
             .chain(committed.map(|field| (field, ours(ROW_ID_COLUMNS as u32))))
-            .map(|(field, id)| field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.into(), id.to_string())])));
+            .map(|(field, id)| {
+                field.with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.into(), id.to_string())]))
+            });
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 }
