@@ -1,5 +1,12 @@
 //! From a query's syntax tree to an optimized DataFusion plan with PostgreSQL's meaning.
 
+mod decorrelate;
+mod estimate;
+mod join_order;
+mod plan;
+mod raise;
+mod rewrite;
+
 use std::sync::Arc;
 
 use amphora_core::{Error, Result, SqlType, ViewDef};
@@ -84,16 +91,15 @@ pub fn bind_expr(_expr: &ast::Expr, _schema: &DFSchema, _state: &SessionState) -
 
 /// Rewrites a bound plan, or one built on top of it, into the cheapest equivalent found. The left input of each join is
 /// the side to build. The only subqueries left are uncorrelated `Expr::ScalarSubquery`s, themselves optimized.
-pub fn optimize(plan: LogicalPlan, _primary_indexes: PrimaryIndexes, _state: &SessionState) -> Result<LogicalPlan> {
-    Ok(plan)
+pub fn optimize(plan: LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<LogicalPlan> {
+    rewrite::optimize(&plan, primary_indexes, state)
 }
 
-/// How many rows a plan is expected to give.
-pub fn estimate_rows(_plan: &LogicalPlan) -> f64 {
-    1.0
-}
-
-/// The same for every node in one pass: a node, then its inputs from left to right, as `LogicalPlan::apply` visits them.
-pub fn estimate_all_rows(_plan: &LogicalPlan) -> Vec<f64> {
-    Vec::new()
+/// How many rows each node of an optimized plan is expected to give: a node, then its inputs from left to right, as
+/// `LogicalPlan::apply` visits them.
+pub fn estimate_all_rows(plan: &LogicalPlan) -> Result<Vec<f64>> {
+    let mut raiser = raise::Raiser::new(&|_| None);
+    raiser.rows = Some(Vec::new());
+    raiser.raise(plan)?;
+    Ok(raiser.rows.unwrap_or_default())
 }

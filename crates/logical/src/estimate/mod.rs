@@ -54,7 +54,14 @@ pub struct Matches {
 impl Spread {
     fn over(domain: f64, rows: f64) -> Self {
         let domain = domain.max(1.0);
-        Self { domain, copies: (rows / domain).max(1.0), nulls: 0.0, range: None, aggregated: false, tables: Vec::new() }
+        Self {
+            domain,
+            copies: (rows / domain).max(1.0),
+            nulls: 0.0,
+            range: None,
+            aggregated: false,
+            tables: Vec::new(),
+        }
     }
 
     /// How many values occur in so many rows.
@@ -90,7 +97,10 @@ pub fn match_chance(keys: &[(Spread, Spread)]) -> f64 {
 /// The rows of the smallest table that holds all the columns.
 fn common_table<'a>(columns: impl Iterator<Item = &'a Spread> + Clone) -> Option<f64> {
     let tables = columns.clone().next()?.tables.iter();
-    tables.filter(|table| columns.clone().all(|column| column.tables.contains(table))).map(|(_, rows)| *rows).reduce(f64::min)
+    tables
+        .filter(|table| columns.clone().all(|column| column.tables.contains(table)))
+        .map(|(_, rows)| *rows)
+        .reduce(f64::min)
 }
 
 impl Matches {
@@ -179,13 +189,15 @@ impl Estimate {
 
     fn of_table(scan: &Scan) -> Self {
         let statistics = scan.table.statistics();
-        let rows = statistics.as_ref().and_then(|table| table.num_rows.get_value()).map_or(UNKNOWN_ROWS, |rows| *rows as f64);
+        let rows =
+            statistics.as_ref().and_then(|table| table.num_rows.get_value()).map_or(UNKNOWN_ROWS, |rows| *rows as f64);
         let rows = rows.max(1.0);
         let schema = scan.table.schema();
         let mut columns = HashMap::new();
         for (col, at) in &scan.columns {
             let known = statistics.as_ref().and_then(|table| table.column_statistics.get(*at));
-            let range = known.and_then(|known| Some((number(known.min_value.get_value()?)?, number(known.max_value.get_value()?)?)));
+            let range = known
+                .and_then(|known| Some((number(known.min_value.get_value()?)?, number(known.max_value.get_value()?)?)));
             let data_type = schema.field(*at).data_type();
             let whole = data_type.is_integer() || *data_type == arrow::datatypes::DataType::Date32;
             let most = range.filter(|_| whole).map(|(min, max)| max - min + 1.0);
@@ -194,7 +206,10 @@ impl Estimate {
             let domain = if unique { rows } else { counted.or(most).unwrap_or_else(|| (rows / 10.0).max(200.0)) };
             let nulls = known.and_then(|known| known.null_count.get_value()).map_or(0.0, |count| *count as f64 / rows);
             let spread = Spread::over(domain.min(most.unwrap_or(rows)).min(rows), rows);
-            columns.insert(*col, Spread { nulls: nulls.min(1.0), range, tables: vec![(scan.columns[0].0, rows)], ..spread });
+            columns.insert(
+                *col,
+                Spread { nulls: nulls.min(1.0), range, tables: vec![(scan.columns[0].0, rows)], ..spread },
+            );
         }
         Self { rows, columns }
     }
@@ -211,7 +226,9 @@ impl Estimate {
         let keys = conditions.iter().filter_map(|condition| Key::of(condition, left.columns(), right.columns()));
         for key in keys.filter(|_| kind == JoinKind::Inner) {
             let met = joined.spread(key.left).meet(&joined.spread(key.right));
-            joined.columns.extend([key.left, key.right].into_iter().filter_map(column_within).map(|col| (col, met.clone())));
+            joined
+                .columns
+                .extend([key.left, key.right].into_iter().filter_map(column_within).map(|col| (col, met.clone())));
         }
         Self { rows, ..joined }
     }
@@ -227,7 +244,8 @@ impl Estimate {
             None => groups(keys.iter().collect()),
         };
         let keys = keys.into_iter().map(|key| Spread { copies: (rows / key.domain).max(1.0), ..key });
-        let results = aggregate.calls.iter().map(|(col, _)| (*col, Spread { aggregated: true, ..Spread::over(rows, rows) }));
+        let results =
+            aggregate.calls.iter().map(|(col, _)| (*col, Spread { aggregated: true, ..Spread::over(rows, rows) }));
         Self { rows, columns: aggregate.keys.iter().copied().zip(keys).chain(results).collect() }
     }
 
@@ -237,7 +255,8 @@ impl Estimate {
             return Self { rows: rows * EXPANSION, ..Self::default() };
         }
         let column = |(at, col): (usize, &Col)| {
-            let sources = inputs.iter().zip(&union.sources).map(|(input, source)| input.estimate().spread(&source[at].expr()));
+            let sources =
+                inputs.iter().zip(&union.sources).map(|(input, source)| input.estimate().spread(&source[at].expr()));
             (*col, Spread::over(sources.map(|source| source.domain).fold(inputs.len() as f64, f64::max), rows))
         };
         Self { rows, columns: union.columns.iter().enumerate().map(column).collect() }

@@ -45,7 +45,8 @@ impl Estimate {
                 _ => PATTERN,
             },
             Expr::Between(between) if !between.negated => {
-                self.compare(&between.expr, Operator::GtEq, &between.low) * self.compare(&between.expr, Operator::LtEq, &between.high)
+                self.compare(&between.expr, Operator::GtEq, &between.low)
+                    * self.compare(&between.expr, Operator::LtEq, &between.high)
             }
             Expr::InList(list) => {
                 let share = negate((list.list.len() as f64 / self.values(&list.expr)).min(1.0), list.negated);
@@ -60,7 +61,8 @@ impl Estimate {
             Expr::Case(case) if case.expr.is_none() && case.when_then_expr.len() == 1 => {
                 let (guard, then) = &case.when_then_expr[0];
                 let guard = self.selectivity(guard);
-                guard * self.selectivity(then) + (1.0 - guard) * case.else_expr.as_ref().map_or(0.0, |rest| self.selectivity(rest))
+                guard * self.selectivity(then)
+                    + (1.0 - guard) * case.else_expr.as_ref().map_or(0.0, |rest| self.selectivity(rest))
             }
             _ => UNKNOWN,
         };
@@ -100,11 +102,21 @@ impl Estimate {
             (Operator::Eq, ..) => one,
             (Operator::NotEq, ..) => 1.0 - one,
             (_, Some((min, max)), Some(bound)) => {
-                let (low, high) = if matches!(op, Operator::Lt | Operator::LtEq) { (min, bound.min(max)) } else { (bound.max(min), max) };
+                let (low, high) = if matches!(op, Operator::Lt | Operator::LtEq) {
+                    (min, bound.min(max))
+                } else {
+                    (bound.max(min), max)
+                };
                 if let Some(spread) = self.column_mut(value) {
                     spread.range = Some((low.min(high), high));
                 }
-                if high < low { one } else if max > min { ((high - low) / (max - min)).max(one) } else { 1.0 }
+                if high < low {
+                    one
+                } else if max > min {
+                    ((high - low) / (max - min)).max(one)
+                } else {
+                    1.0
+                }
             }
             _ if spread.aggregated => return THRESHOLD,
             _ => INEQUALITY,

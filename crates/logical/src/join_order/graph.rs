@@ -131,14 +131,22 @@ pub struct Graph {
 impl Graph {
     /// Each condition comes with the part of its selectivity that filters on the inputs have already had.
     pub fn new(mut inputs: Vec<(Plan, Attachment)>, conditions: Vec<(Expr, f64)>) -> Self {
-        inputs.sort_by(|(a, _), (b, _)| a.estimate().rows.total_cmp(&b.estimate().rows).then_with(|| alias(a).cmp(alias(b))));
+        inputs.sort_by(|(a, _), (b, _)| {
+            a.estimate().rows.total_cmp(&b.estimate().rows).then_with(|| alias(a).cmp(alias(b)))
+        });
         let all = Estimate::beside(inputs.iter().map(|(plan, _)| plan.estimate()));
         let (inputs, attachments): (Vec<Plan>, Vec<Attachment>) = inputs.into_iter().unzip();
-        let provides: Vec<ColSet> = inputs.iter().zip(&attachments).map(|(plan, attachment)| match attachment {
-            Some((JoinKind::Mark(mark), _)) => plan.columns().union(&[*mark].into_iter().collect()),
-            _ => plan.columns().clone(),
-        }).collect();
-        let inputs_of = |cols: &ColSet| (0..provides.len()).filter(|at| provides[*at].intersects(cols)).fold(0, |set: Set, at| set | 1 << at);
+        let provides: Vec<ColSet> = inputs
+            .iter()
+            .zip(&attachments)
+            .map(|(plan, attachment)| match attachment {
+                Some((JoinKind::Mark(mark), _)) => plan.columns().union(&[*mark].into_iter().collect()),
+                _ => plan.columns().clone(),
+            })
+            .collect();
+        let inputs_of = |cols: &ColSet| {
+            (0..provides.len()).filter(|at| provides[*at].intersects(cols)).fold(0, |set: Set, at| set | 1 << at)
+        };
         let member = |value: &Expr| {
             let set = inputs_of(&uses(value));
             let input = bits(set).next().filter(|input| set.is_power_of_two() && attachments[*input].is_none())?;
@@ -167,14 +175,19 @@ impl Graph {
             for key in on.iter().filter_map(|condition| Key::of(condition, &left, plan.columns())) {
                 keys.push((column_within(key.right), member(key.left).map(|member| graph.class_of(member))));
             }
-            let classes = (!keys.is_empty()).then(|| keys.iter().filter_map(|(_, class)| bit((*class)?)).fold(0, |set, bit| set | bit));
+            let classes = (!keys.is_empty())
+                .then(|| keys.iter().filter_map(|(_, class)| bit((*class)?)).fold(0, |set, bit| set | bit));
             let growth = all.matches(&left, plan, &on).growth(kind);
-            described.push((Some(Attached { kind, needs: inputs_of(&left) & !(1 << at), growth, keys: classes, on }), keys));
+            described
+                .push((Some(Attached { kind, needs: inputs_of(&left) & !(1 << at), growth, keys: classes, on }), keys));
         }
         for (plan, (attached, keys)) in inputs.into_iter().zip(described) {
             let class = |col: &Col| match attached {
                 Some(_) => keys.iter().find(|(key, _)| *key == Some(*col))?.1,
-                None => graph.classes.iter().position(|class| class.members.iter().any(|member| column_within(&member.value) == Some(*col))),
+                None => graph
+                    .classes
+                    .iter()
+                    .position(|class| class.members.iter().any(|member| column_within(&member.value) == Some(*col))),
             };
             let placed_by = placement(&plan).iter().try_fold(0, |set, col| Some(set | bit(class(col)?)?)).unwrap_or(0);
             graph.inputs.push(Input { plan, attached, placed_by });
@@ -212,7 +225,9 @@ pub fn bit(class: usize) -> Option<Set> {
 pub fn placement(plan: &Plan) -> Vec<Col> {
     match plan.op() {
         Op::Scan(scan) => scan.index_columns().unwrap_or_default(),
-        Op::Filter(_) | Op::Map(_) | Op::Join(JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_), _) => placement(&plan.inputs()[0]),
+        Op::Filter(_) | Op::Map(_) | Op::Join(JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_), _) => {
+            placement(&plan.inputs()[0])
+        }
         Op::Aggregate(aggregate) if aggregate.sets.is_none() => {
             let below = placement(&plan.inputs()[0]);
             let stays = !below.is_empty() && below.iter().all(|col| aggregate.keys.contains(col));

@@ -53,8 +53,11 @@ fn weakened(condition: &Expr, cols: &ColSet) -> Option<Expr> {
     let parts = |op| split_binary(condition, op).into_iter().map(|part| weakened(part, cols));
     match condition {
         Expr::BinaryExpr(binary) if binary.op == Operator::And => conjunction(parts(Operator::And).flatten()),
-        Expr::BinaryExpr(binary) if binary.op == Operator::Or => disjunction(parts(Operator::Or).collect::<Option<Vec<_>>>()?),
+        Expr::BinaryExpr(binary) if binary.op == Operator::Or => {
+            disjunction(parts(Operator::Or).collect::<Option<Vec<_>>>()?)
+        }
         // Anything else might fail on rows that the rest of its branch would have turned away.
-        _ => (uses(condition).is_subset(cols) && (is_plain(condition) || matches!(condition, Expr::Like(_)))).then(|| condition.clone()),
+        _ => (uses(condition).is_subset(cols) && (is_plain(condition) || matches!(condition, Expr::Like(_))))
+            .then(|| condition.clone()),
     }
 }

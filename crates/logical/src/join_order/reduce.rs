@@ -63,9 +63,16 @@ impl Context<'_> {
             {
                 find_sources(other, col, &mut |plan, found| {
                     let condition = rename(condition.clone(), &HashMap::from([(col, found)]));
-                    let kept = input.estimate().matches(input.columns(), plan, std::slice::from_ref(&condition)).growth(JoinKind::Semi);
+                    let kept = input
+                        .estimate()
+                        .matches(input.columns(), plan, std::slice::from_ref(&condition))
+                        .growth(JoinKind::Semi);
                     let cost = work(plan) + plan.estimate().rows * BUILD_COST + input.estimate().rows;
-                    sources.push(Source { plan, condition, saving: input.estimate().rows * (1.0 - kept) * GROUP_COST - cost });
+                    sources.push(Source {
+                        plan,
+                        condition,
+                        saving: input.estimate().rows * (1.0 - kept) * GROUP_COST - cost,
+                    });
                 });
             }
         }
@@ -86,7 +93,10 @@ fn find_sources<'a>(plan: &'a Plan, col: Col, found: &mut dyn FnMut(&'a Plan, Co
     found(plan, col);
     let mut cols = vec![col];
     if let Op::Join(JoinKind::Inner | JoinKind::Semi, on) = plan.op() {
-        let equal = on.iter().filter_map(|condition| sides(condition, Operator::Eq)).filter_map(|(a, b)| Col::of(a).zip(Col::of(b)));
+        let equal = on
+            .iter()
+            .filter_map(|condition| sides(condition, Operator::Eq))
+            .filter_map(|(a, b)| Col::of(a).zip(Col::of(b)));
         cols.extend(equal.filter_map(|(a, b)| (a == col).then_some(b).or((b == col).then_some(a))));
     }
     for input in plan.inputs() {

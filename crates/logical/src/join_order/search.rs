@@ -43,14 +43,22 @@ impl Graph {
             plans.push(Some(std::mem::replace(&mut input.plan, Plan::unit())));
         }
         let constant = graph.conditions.iter().filter(|condition| condition.inputs == 0);
-        graph.build(Set::MAX >> (Set::BITS as usize - plans.len()), &trees, &mut plans).filter(constant.map(|condition| condition.expr.clone()).collect())
+        graph
+            .build(Set::MAX >> (Set::BITS as usize - plans.len()), &trees, &mut plans)
+            .filter(constant.map(|condition| condition.expr.clone()).collect())
     }
 
     fn leaf(&self, at: usize) -> Tree {
         let (inputs, input) = (1 << at, &self.inputs[at]);
-        let attachments = self.inputs.iter().enumerate().filter_map(|(at, input)| Some(input.attached.as_ref()?.needs | 1 << at));
-        let edges = self.classes.iter().map(|class| class.inputs).chain(self.conditions.iter().map(|condition| condition.inputs));
-        let neighbours = edges.chain(attachments).filter(|edge| edge & inputs != 0).fold(0, |all, edge| all | edge) & !inputs;
+        let attachments =
+            self.inputs.iter().enumerate().filter_map(|(at, input)| Some(input.attached.as_ref()?.needs | 1 << at));
+        let edges = self
+            .classes
+            .iter()
+            .map(|class| class.inputs)
+            .chain(self.conditions.iter().map(|condition| condition.inputs));
+        let neighbours =
+            edges.chain(attachments).filter(|edge| edge & inputs != 0).fold(0, |all, edge| all | edge) & !inputs;
         Tree { inputs, left: 0, rows: input.plan.estimate().rows, cost: 0.0, placed_by: input.placed_by, neighbours }
     }
 
@@ -83,7 +91,9 @@ impl Graph {
         loop {
             let pairs = |related: bool| {
                 let pairs = forest.iter().enumerate().flat_map(|(at, a)| forest[..at].iter().map(move |b| (a, b)));
-                let joins = pairs.filter(|(a, b)| (a.neighbours & b.inputs != 0) == related).filter_map(|(a, b)| self.join(a, b, None));
+                let joins = pairs
+                    .filter(|(a, b)| (a.neighbours & b.inputs != 0) == related)
+                    .filter_map(|(a, b)| self.join(a, b, None));
                 joins.min_by(|a, b| a.rows.total_cmp(&b.rows).then(a.cost.total_cmp(&b.cost)))
             };
             let Some(next) = pairs(true).or_else(|| pairs(false)) else { return trees };
@@ -102,13 +112,19 @@ impl Graph {
     fn completed(&self, left: Set, right: Set) -> impl Iterator<Item = &Condition> {
         let alone = self.attached(right).is_some();
         self.conditions.iter().filter(move |condition| {
-            condition.inputs & !(left | right) == 0 && condition.inputs & right != 0 && (alone || condition.inputs & left != 0)
+            condition.inputs & !(left | right) == 0
+                && condition.inputs & right != 0
+                && (alone || condition.inputs & left != 0)
         })
     }
 
     /// The classes that have members on both sides, each with its position.
     fn crossing(&self, left: Set, right: Set) -> impl Iterator<Item = (usize, &[Member])> {
-        let classes = self.classes.iter().enumerate().filter(move |(_, class)| class.inputs & left != 0 && class.inputs & right != 0);
+        let classes = self
+            .classes
+            .iter()
+            .enumerate()
+            .filter(move |(_, class)| class.inputs & left != 0 && class.inputs & right != 0);
         classes.map(|(at, class)| (at, class.members.as_slice()))
     }
 
@@ -120,31 +136,45 @@ impl Graph {
             return None;
         }
         let rows = rows.unwrap_or_else(|| {
-            let growth = attached.map_or_else(|| right.rows * self.match_chance(left.inputs, right.inputs), |attached| attached.growth);
+            let growth = attached
+                .map_or_else(|| right.rows * self.match_chance(left.inputs, right.inputs), |attached| attached.growth);
             let kept: f64 = self.completed(left.inputs, right.inputs).map(|condition| condition.selectivity).product();
             (left.rows * growth * kept).clamp(1.0, 1e100)
         });
         let keys = match attached {
             Some(attached) => attached.keys,
-            None => self.crossing(left.inputs, right.inputs).map(|(at, _)| bit(at).unwrap_or(0)).reduce(|all, key| all | key).or_else(|| {
-                let mut conditions = self.completed(left.inputs, right.inputs);
-                conditions.any(|condition| sides(&condition.expr, Operator::Eq).is_some()).then_some(0)
-            }),
+            None => self
+                .crossing(left.inputs, right.inputs)
+                .map(|(at, _)| bit(at).unwrap_or(0))
+                .reduce(|all, key| all | key)
+                .or_else(|| {
+                    let mut conditions = self.completed(left.inputs, right.inputs);
+                    conditions.any(|condition| sides(&condition.expr, Operator::Eq).is_some()).then_some(0)
+                }),
         };
         let (build, probe) = if right.rows < left.rows { (right, left) } else { (left, right) };
-        let work = if keys.is_some() { build.rows * BUILD_COST + probe.rows } else { build.rows * probe.rows * PAIR_COST };
+        let work =
+            if keys.is_some() { build.rows * BUILD_COST + probe.rows } else { build.rows * probe.rows * PAIR_COST };
         let can_duplicate = attached.is_none() || build.inputs == right.inputs;
         let (moving, placed_by) = movement(build, probe, keys.unwrap_or(0), can_duplicate);
         let inputs = left.inputs | right.inputs;
         let cost = left.cost + right.cost + work + moving + rows * OUTPUT_COST;
-        Some(Tree { inputs, left: left.inputs, rows, cost, placed_by, neighbours: (left.neighbours | right.neighbours) & !inputs })
+        Some(Tree {
+            inputs,
+            left: left.inputs,
+            rows,
+            cost,
+            placed_by,
+            neighbours: (left.neighbours | right.neighbours) & !inputs,
+        })
     }
 
     fn match_chance(&self, left: Set, right: Set) -> f64 {
         let spread = |members: &[Member], side: Set| -> Option<Spread> {
             within(members, side).map(|member| member.spread.clone()).reduce(|a, b| a.meet(&b))
         };
-        let keys = self.crossing(left, right).filter_map(|(_, members)| spread(members, left).zip(spread(members, right)));
+        let keys =
+            self.crossing(left, right).filter_map(|(_, members)| spread(members, left).zip(spread(members, right)));
         match_chance(&keys.collect::<Vec<_>>())
     }
 
@@ -160,7 +190,8 @@ impl Graph {
         }
         // The largest input's member is the likeliest to be needed above as well.
         let key = |members: &[Member], side: Set| within(members, side).last().map(|member| member.value.clone());
-        let keys = self.crossing(left, right).filter_map(|(_, members)| Some(key(members, left)?.eq(key(members, right)?)));
+        let keys =
+            self.crossing(left, right).filter_map(|(_, members)| Some(key(members, left)?.eq(key(members, right)?)));
         left_plan.join(JoinKind::Inner, right_plan, keys.chain(completed).collect())
     }
 

@@ -7,8 +7,12 @@ use amphora_functions::to_error;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_binary_owned;
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Case, Expr, LogicalPlan, Operator, SortExpr, WindowFrame, binary_expr, lit,
+};
 
 use super::{Col, ColSet};
 
@@ -67,10 +71,28 @@ pub fn inline(expr: Expr, definitions: &[(Col, Expr)]) -> Expr {
 pub fn can_inline(expr: &Expr, definitions: &[(Col, Expr)]) -> bool {
     let (mut size, mut inlined, mut volatile) = (0, false, false);
     walk(expr, |node| match definition(node, definitions) {
-        Some(value) => walk(value, |node| (size, inlined, volatile) = (size + 1, true, volatile || node.is_volatile_node())),
+        Some(value) => {
+            walk(value, |node| (size, inlined, volatile) = (size + 1, true, volatile || node.is_volatile_node()))
+        }
         None => size += 1,
     });
     !inlined || (!volatile && size <= MAX_INLINED_NODES)
+}
+
+/// Like `Expr::is_volatile`, but it looks into subqueries too.
+pub fn is_volatile(value: &Expr) -> bool {
+    let calls_volatile = |plan: &LogicalPlan| {
+        let mut found = false;
+        let walked = plan.apply_with_subqueries(|node| {
+            found |= node.expressions().iter().any(Expr::is_volatile);
+            Ok(TreeNodeRecursion::Continue)
+        });
+        found || walked.is_err()
+    };
+    any(value, |node| match node {
+        Expr::ScalarSubquery(subquery) => calls_volatile(&subquery.subquery),
+        _ => node.is_volatile_node(),
+    })
 }
 
 pub fn conjuncts(expr: Expr) -> Vec<Expr> {
@@ -142,6 +164,13 @@ pub fn not_distinct(left: Expr, right: Expr) -> Expr {
 
 pub fn if_else(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Case(Case::new(None, vec![(Box::new(condition), Box::new(then))], Some(Box::new(otherwise))))
+}
+
+pub fn row_number(order_by: Vec<SortExpr>) -> Expr {
+    let mut call = WindowFunction::new(row_number_udwf(), Vec::new());
+    call.params.window_frame = WindowFrame::new(Some(true));
+    call.params.order_by = order_by;
+    call.into()
 }
 
 pub fn null(data_type: &DataType) -> Result<Expr> {

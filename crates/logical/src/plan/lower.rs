@@ -23,24 +23,16 @@ use recursive::recursive;
 use super::expr::{self, Key, uses_all};
 use super::{Aggregate, Col, ColSet, Columns, JoinKind, Op, Plan, Scan, Union, both, only};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// The plan will be raised again, so it is written out as it stands.
-    Bound,
-    /// The plan will be run: joins get keys and a side to build, and tables get filters and limits.
-    Optimized,
-}
-
 /// Writes out a plan that gives these columns under these names.
-pub fn lower(plan: Plan, outputs: &[(Col, Column)], columns: &Columns, stage: Stage) -> Result<LogicalPlan> {
-    let mut lowering = Lowering { columns, stage, names: HashMap::new(), qualifiers: HashSet::new() };
+pub fn lower(plan: Plan, outputs: &[(Col, Column)], columns: &Columns) -> Result<LogicalPlan> {
+    let mut lowering = Lowering { columns, names: HashMap::new(), qualifiers: HashSet::new() };
     lowering.named(plan, outputs, None).map_err(to_error)
 }
 
 /// Writes out an uncorrelated subquery that gives one column.
-pub fn lower_subquery(plan: Plan, value: Col, columns: &Columns, stage: Stage) -> Result<Expr> {
+pub fn lower_subquery(plan: Plan, value: Col, columns: &Columns) -> Result<Expr> {
     let name = Column::new_unqualified(format!("{}{}", columns.label(value), value.name()));
-    let plan = lower(plan, &[(value, name.clone())], columns, stage)?;
+    let plan = lower(plan, &[(value, name.clone())], columns)?;
     // DataFusion takes the field's word that the subquery is never NULL, but it is when there is no row.
     let field = plan.schema().field(0).as_ref().clone().with_nullable(true);
     let schema = DFSchema::from_unqualified_fields(vec![field].into(), HashMap::new()).map_err(to_error)?;
@@ -48,13 +40,18 @@ pub fn lower_subquery(plan: Plan, value: Col, columns: &Columns, stage: Stage) -
         LogicalPlan::Projection(projection) => (projection.expr, projection.input),
         plan => (vec![Expr::Column(name)], Arc::new(plan)),
     };
-    let plan = LogicalPlan::Projection(df::Projection::try_new_with_schema(values, input, Arc::new(schema)).map_err(to_error)?);
-    Ok(Expr::ScalarSubquery(df::Subquery { subquery: Arc::new(plan), outer_ref_columns: Vec::new(), spans: Spans::new() }))
+    let plan = LogicalPlan::Projection(
+        df::Projection::try_new_with_schema(values, input, Arc::new(schema)).map_err(to_error)?,
+    );
+    Ok(Expr::ScalarSubquery(df::Subquery {
+        subquery: Arc::new(plan),
+        outer_ref_columns: Vec::new(),
+        spans: Spans::new(),
+    }))
 }
 
 struct Lowering<'a> {
     columns: &'a Columns,
-    stage: Stage,
     /// The columns that are not known by their label and number.
     names: HashMap<Col, Column>,
     qualifiers: HashSet<String>,
@@ -136,7 +133,10 @@ impl Lowering<'_> {
                 let passed = passed(&inputs);
                 let needed = passed.union(&uses_all(definitions.iter().map(|(_, value)| value)));
                 let input = self.node(only(inputs), &needed, fetch)?;
-                project(input, passed.iter().map(|col| self.column(col)).chain(self.definitions(definitions)).collect())?
+                project(
+                    input,
+                    passed.iter().map(|col| self.column(col)).chain(self.definitions(definitions)).collect(),
+                )?
             }
             Op::Join(kind, conditions) => self.join(kind, conditions, both(inputs), wanted)?,
             Op::Aggregate(aggregate) => {
@@ -152,7 +152,10 @@ impl Lowering<'_> {
                 let input = self.narrow(only(inputs), &needed)?;
                 let elements = lists.iter().map(|(element, _)| self.name(*element)).collect();
                 let lists = self.definitions(lists.into_iter().map(|(element, list)| (element, list.expr())).collect());
-                let input = project(Arc::unwrap_or_clone(input), passed.iter().map(|col| self.column(col)).chain(lists).collect())?;
+                let input = project(
+                    Arc::unwrap_or_clone(input),
+                    passed.iter().map(|col| self.column(col)).chain(lists).collect(),
+                )?;
                 unnest_with_options(input, elements, UnnestOptions::new().with_preserve_nulls(false))?
             }
             Op::Sort(keys) => {
@@ -163,7 +166,7 @@ impl Lowering<'_> {
             Op::Limit { skip, fetch } => {
                 let skipped = skip.as_ref().map_or(Some(0), expr::row_count);
                 let read = fetch.as_ref().and_then(expr::row_count).zip(skipped).map(|(a, b)| a.saturating_add(b));
-                let read = read.filter(|rows| *rows > 0 && self.stage == Stage::Optimized);
+                let read = read.filter(|rows| *rows > 0);
                 let input = Arc::new(self.node(only(inputs), wanted, read)?);
                 LogicalPlan::Limit(df::Limit { skip: skip.map(Box::new), fetch: fetch.map(Box::new), input })
             }
@@ -171,7 +174,13 @@ impl Lowering<'_> {
         })
     }
 
-    fn scan(&mut self, scan: Scan, conditions: Vec<Expr>, wanted: &ColSet, fetch: Option<usize>) -> DfResult<LogicalPlan> {
+    fn scan(
+        &mut self,
+        scan: Scan,
+        conditions: Vec<Expr>,
+        wanted: &ColSet,
+        fetch: Option<usize>,
+    ) -> DfResult<LogicalPlan> {
         let qualifier = self.qualifier(&scan.alias);
         let schema = scan.table.schema();
         for (col, at) in &scan.columns {
@@ -180,7 +189,7 @@ impl Lowering<'_> {
         let (mut filters, mut kept) = (Vec::new(), Vec::new());
         for condition in conditions {
             let filter = self.expr(condition.clone());
-            let support = match self.stage == Stage::Bound || filter.is_volatile() || filter.contains_scalar_subquery() {
+            let support = match filter.is_volatile() || filter.contains_scalar_subquery() {
                 true => None,
                 false => scan.table.supports_filters_pushdown(&[&filter])?.pop(),
             };
@@ -194,7 +203,8 @@ impl Lowering<'_> {
             }
         }
         let needed = wanted.union(&uses_all(&kept));
-        let mut positions: Vec<usize> = scan.columns.iter().filter(|(col, _)| needed.contains(*col)).map(|(_, at)| *at).collect();
+        let mut positions: Vec<usize> =
+            scan.columns.iter().filter(|(col, _)| needed.contains(*col)).map(|(_, at)| *at).collect();
         positions.sort_unstable();
         let scan = TableScanBuilder::new(qualifier, provider_as_source(scan.table))
             .with_projection(Some(positions))
@@ -215,7 +225,7 @@ impl Lowering<'_> {
     fn condition(&self, conditions: Vec<Expr>) -> Option<Expr> {
         let mut all: Vec<Expr> = Vec::new();
         for condition in conditions {
-            let guard = (self.stage == Stage::Optimized && needs_guard(&condition)).then(|| conjunction(all.drain(..)));
+            let guard = needs_guard(&condition).then(|| conjunction(all.drain(..)));
             all.push(match guard.flatten() {
                 Some(guard) => expr::if_else(guard, self.expr(condition), lit(false)),
                 None => self.expr(condition),
@@ -225,8 +235,10 @@ impl Lowering<'_> {
     }
 
     fn values(&self, columns: &[Col], rows: Vec<Vec<Expr>>) -> DfResult<LogicalPlan> {
-        let fields = columns.iter().map(|col| self.columns.field(*col).as_ref().clone().with_name(self.name(*col).name));
-        let schema = Arc::new(DFSchema::from_unqualified_fields(fields.collect::<Vec<Field>>().into(), HashMap::new())?);
+        let fields =
+            columns.iter().map(|col| self.columns.field(*col).as_ref().clone().with_name(self.name(*col).name));
+        let schema =
+            Arc::new(DFSchema::from_unqualified_fields(fields.collect::<Vec<Field>>().into(), HashMap::new())?);
         Ok(if rows.is_empty() || (columns.is_empty() && rows.len() == 1) {
             LogicalPlan::EmptyRelation(df::EmptyRelation { produce_one_row: !rows.is_empty(), schema })
         } else {
@@ -234,10 +246,15 @@ impl Lowering<'_> {
         })
     }
 
-    fn join(&mut self, kind: JoinKind, conditions: Vec<Expr>, (left, right): (Plan, Plan), wanted: &ColSet) -> DfResult<LogicalPlan> {
-        let optimized = self.stage == Stage::Optimized;
+    fn join(
+        &mut self,
+        kind: JoinKind,
+        conditions: Vec<Expr>,
+        (left, right): (Plan, Plan),
+        wanted: &ColSet,
+    ) -> DfResult<LogicalPlan> {
         let (mut keys, mut rest) = (Vec::new(), Vec::new());
-        let found: Vec<_> = conditions.iter().map(|on| Key::of(on, left.columns(), right.columns()).filter(|_| optimized)).collect();
+        let found: Vec<_> = conditions.iter().map(|on| Key::of(on, left.columns(), right.columns())).collect();
         let null_safe = found.iter().flatten().any(|key| key.null_safe);
         for (condition, key) in conditions.iter().zip(found) {
             let Some(key) = key else {
@@ -250,7 +267,7 @@ impl Lowering<'_> {
             }
             keys.push((key.left.clone(), key.right.clone()));
         }
-        let flip = optimized && right.estimate().rows < left.estimate().rows;
+        let flip = right.estimate().rows < left.estimate().rows;
         let needed = wanted.union(&uses_all(&conditions));
         let right_needed = needed.intersection(right.columns());
         let left = self.narrow(left, &needed)?;
@@ -259,7 +276,9 @@ impl Lowering<'_> {
             right = self.requalified(right, &right_needed)?;
         }
 
-        let on = keys.into_iter().map(|(a, b)| if flip { (self.expr(b), self.expr(a)) } else { (self.expr(a), self.expr(b)) });
+        let on = keys
+            .into_iter()
+            .map(|(a, b)| if flip { (self.expr(b), self.expr(a)) } else { (self.expr(a), self.expr(b)) });
         let join_type = match kind {
             JoinKind::Inner => JoinType::Inner,
             JoinKind::Left => JoinType::Left,
@@ -270,7 +289,16 @@ impl Lowering<'_> {
         };
         let (build, probe, join_type) = if flip { (right, left, join_type.swap()) } else { (left, right, join_type) };
         let nulls = if null_safe { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
-        let join = df::Join::try_new(build, probe, on.collect(), self.condition(rest), join_type, JoinConstraint::On, nulls, false)?;
+        let join = df::Join::try_new(
+            build,
+            probe,
+            on.collect(),
+            self.condition(rest),
+            join_type,
+            JoinConstraint::On,
+            nulls,
+            false,
+        )?;
         let JoinKind::Mark(mark) = kind else { return Ok(LogicalPlan::Join(join)) };
         let marked = Expr::from(join.schema.qualified_field(join.schema.fields().len() - 1));
         let passed = wanted.iter().filter(|col| *col != mark).map(|col| self.column(col));
@@ -297,7 +325,8 @@ impl Lowering<'_> {
         let Some(sets) = sets else { return df::Aggregate::try_new(input, keys, calls).map(LogicalPlan::Aggregate) };
 
         let listed = sets.sets.iter().map(|set| set.iter().map(|at| keys[*at].clone()).collect()).collect();
-        let aggregate = df::Aggregate::try_new(input, vec![Expr::GroupingSet(GroupingSet::GroupingSets(listed))], calls)?;
+        let aggregate =
+            df::Aggregate::try_new(input, vec![Expr::GroupingSet(GroupingSet::GroupingSets(listed))], calls)?;
         let (id_field, id_type) = (aggregate.schema.field(keys.len()), self.columns.field(sets.id).data_type());
         let mut id = Expr::Column(Column::new_unqualified(id_field.name()));
         if id_field.data_type() != id_type {
@@ -316,7 +345,8 @@ impl Lowering<'_> {
         }
         match (union.recursion, lowered.as_slice()) {
             (Some(recursion), [first, next]) => {
-                df::RecursiveQuery::try_new(recursion.name, first.clone(), next.clone(), recursion.distinct).map(LogicalPlan::RecursiveQuery)
+                df::RecursiveQuery::try_new(recursion.name, first.clone(), next.clone(), recursion.distinct)
+                    .map(LogicalPlan::RecursiveQuery)
             }
             _ => df::Union::try_new_with_loose_types(lowered).map(LogicalPlan::Union),
         }
@@ -328,7 +358,8 @@ fn needs_guard(condition: &Expr) -> bool {
     expr::any(condition, |node| match node {
         Expr::ScalarFunction(call) => match call.name() {
             "/" | "%" => !matches!(call.args.last(), Some(Expr::Literal(..))),
-            name => ["cast", "sqrt", "ln", "log", "log10", "power", "to_date", "to_timestamp"].contains(&name),
+            name => ["single_value", "cast", "sqrt", "ln", "log", "log10", "power", "to_date", "to_timestamp"]
+                .contains(&name),
         },
         _ => false,
     })

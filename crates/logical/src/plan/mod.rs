@@ -9,7 +9,6 @@ mod column;
 pub mod expr;
 mod lower;
 mod properties;
-mod raise;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -19,9 +18,8 @@ use amphora_core::Result;
 pub use column::{Col, ColSet, Columns, bits};
 use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::{Expr, SortExpr};
-pub use lower::{Stage, lower, lower_subquery};
+pub use lower::{lower, lower_subquery};
 pub use properties::is_not_null;
-pub use raise::Raiser;
 use recursive::recursive;
 
 use crate::PrimaryIndex;
@@ -201,7 +199,9 @@ impl Plan {
         let mut columns = match &op {
             Op::Scan(_) | Op::Values { .. } | Op::Union(_) => ColSet::default(),
             Op::Aggregate(aggregate) => aggregate.keys.iter().copied().collect(),
-            Op::Join(JoinKind::Inner | JoinKind::Left | JoinKind::Full, _) => inputs[0].columns.union(&inputs[1].columns),
+            Op::Join(JoinKind::Inner | JoinKind::Left | JoinKind::Full, _) => {
+                inputs[0].columns.union(&inputs[1].columns)
+            }
             _ => inputs[0].columns.clone(),
         };
         columns.extend(op.defines());
@@ -283,6 +283,17 @@ impl Plan {
     #[recursive]
     pub fn any(&self, test: &mut dyn FnMut(&Self) -> bool) -> bool {
         test(self) || self.inputs.iter().any(|input| input.any(test))
+    }
+
+    /// The number of its nodes.
+    #[recursive]
+    pub fn size(&self) -> usize {
+        1 + self.inputs.iter().map(Self::size).sum::<usize>()
+    }
+
+    #[recursive]
+    pub fn renamed(self, names: &HashMap<Col, Col>) -> Self {
+        Self::new(self.op.renamed(names), self.inputs.into_iter().map(|input| input.renamed(names)).collect())
     }
 
     /// A copy that defines new columns. `names` gains the new name of each old one.

@@ -1,11 +1,10 @@
 //! What is certain about a plan's rows.
 
 use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, WindowFrame};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrame};
 use recursive::recursive;
 
-use super::expr::{self, column_within, is_comparison};
+use super::expr::{self, column_within, is_comparison, is_volatile};
 use super::{Col, ColSet, JoinKind, Op, Plan, Scan};
 
 impl Scan {
@@ -78,7 +77,7 @@ impl Plan {
         };
         match &mut op {
             Op::Limit { .. } if !inputs[0].columns.is_empty() => {
-                let (mut keys, input) = super::only(inputs).without_sort();
+                let (mut keys, input) = (inputs[0].order().to_vec(), super::only(inputs).without_sort());
                 complete(&mut keys, &input);
                 inputs = vec![input.then(Op::Sort(keys))];
             }
@@ -104,11 +103,25 @@ impl Plan {
         Self::new(op, inputs)
     }
 
-    /// Takes off a sort at the top, and returns its keys.
-    pub fn without_sort(self) -> (Vec<SortExpr>, Self) {
+    /// The keys by which its rows are sorted.
+    pub fn order(&self) -> &[SortExpr] {
+        let mut plan = self;
+        loop {
+            match &plan.op {
+                Op::Sort(keys) => return keys,
+                Op::Map(_) | Op::Filter(_) | Op::Limit { .. } => plan = &plan.inputs[0],
+                _ => return &[],
+            }
+        }
+    }
+
+    /// The same rows, for a reader to which their order means nothing.
+    #[recursive]
+    pub fn without_sort(self) -> Self {
         match self.op {
-            Op::Sort(keys) => (keys, super::only(self.inputs)),
-            _ => (Vec::new(), self),
+            Op::Sort(_) => super::only(self.inputs).without_sort(),
+            Op::Map(_) | Op::Filter(_) => super::only(self.inputs).without_sort().then(self.op),
+            _ => self,
         }
     }
 
@@ -129,7 +142,9 @@ impl Plan {
             Op::Filter(conditions) => input(0).union(&compared(conditions)),
             Op::Map(definitions) => {
                 let known = input(0);
-                known.union(&definitions.iter().filter(|(_, value)| is_not_null(value, &known)).map(|(col, _)| *col).collect())
+                known.union(
+                    &definitions.iter().filter(|(_, value)| is_not_null(value, &known)).map(|(col, _)| *col).collect(),
+                )
             }
             Op::Join(JoinKind::Inner, conditions) => input(0).union(&input(1)).union(&compared(conditions)),
             Op::Join(JoinKind::Semi, conditions) => input(0).union(&compared(conditions)),
@@ -138,7 +153,8 @@ impl Plan {
             Op::Union(union) if union.recursion.is_some() => ColSet::default(),
             Op::Union(union) => {
                 let known: Vec<ColSet> = (0..self.inputs.len()).map(input).collect();
-                let filled = |at: usize| known.iter().zip(&union.sources).all(|(known, source)| known.contains(source[at]));
+                let filled =
+                    |at: usize| known.iter().zip(&union.sources).all(|(known, source)| known.contains(source[at]));
                 union.columns.iter().enumerate().filter(|(at, _)| filled(*at)).map(|(_, col)| *col).collect()
             }
             _ => input(0),
@@ -155,28 +171,14 @@ impl Plan {
                     && scan.index_columns().is_some_and(|index| index.iter().all(|col| cols.contains(*col)))
             }
             Op::Values { rows, .. } => rows.len() <= 1,
-            Op::Aggregate(aggregate) => aggregate.sets.is_none() && aggregate.keys.iter().all(|key| cols.contains(*key)),
+            Op::Aggregate(aggregate) => {
+                aggregate.sets.is_none() && aggregate.keys.iter().all(|key| cols.contains(*key))
+            }
             Op::Limit { fetch: Some(fetch), .. } if expr::row_count(fetch).is_some_and(|rows| rows <= 1) => true,
             Op::Join(JoinKind::Inner | JoinKind::Left | JoinKind::Full, _) | Op::Unnest(_) | Op::Union(_) => false,
             _ => self.inputs[0].is_unique_on(cols),
         }
     }
-}
-
-/// Like `Expr::is_volatile`, but it looks into subqueries too.
-fn is_volatile(value: &Expr) -> bool {
-    let calls_volatile = |plan: &LogicalPlan| {
-        let mut found = false;
-        let walked = plan.apply_with_subqueries(|node| {
-            found |= node.expressions().iter().any(Expr::is_volatile);
-            Ok(TreeNodeRecursion::Continue)
-        });
-        found || walked.is_err()
-    };
-    expr::any(value, |node| match node {
-        Expr::ScalarSubquery(subquery) => calls_volatile(&subquery.subquery),
-        _ => node.is_volatile_node(),
-    })
 }
 
 /// Whether an expression is never NULL, given columns that never are.

@@ -1,6 +1,6 @@
 //! The optimizer: a fixed series of passes, each run once.
 //!
-//! 1. `simplify` folds constants and splits conditions.
+//! 1. `raise` turns subqueries into joins, and `simplify` folds constants and splits conditions.
 //! 2. `push_down` moves conditions towards the tables, and strengthens the joins that they pass.
 //! 3. `prune` drops what nothing reads.
 //! 4. `join_order` orders the joins, and limits aggregates to the keys that can match.
@@ -16,10 +16,10 @@ use datafusion::common::Column;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 pub use prune::prune;
-pub use simplify::simplify;
 
 use crate::PrimaryIndexes;
-use crate::plan::{Col, ColSet, Columns, Plan, Raiser, Stage, lower};
+use crate::plan::{Col, ColSet, Columns, Plan, lower};
+use crate::raise::Raiser;
 
 /// What passes over a plan need: its columns, to which they may add, and the functions and settings.
 pub struct Context<'a> {
@@ -30,10 +30,14 @@ pub struct Context<'a> {
 pub fn optimize(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<LogicalPlan> {
     let (optimized, cols, columns) = run_passes(plan, primary_indexes, state)?;
     let outputs: Vec<(Col, Column)> = cols.into_iter().zip(plan.schema().columns()).collect();
-    lower(optimized, &outputs, &columns, Stage::Optimized)
+    lower(optimized, &outputs, &columns)
 }
 
-fn run_passes(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<(Plan, Vec<Col>, Columns)> {
+fn run_passes(
+    plan: &LogicalPlan,
+    primary_indexes: PrimaryIndexes,
+    state: &SessionState,
+) -> Result<(Plan, Vec<Col>, Columns)> {
     let mut raiser = Raiser::new(primary_indexes);
     let (plan, cols) = raiser.raise(plan)?;
     let wanted: ColSet = cols.iter().copied().collect();

@@ -53,7 +53,7 @@ pub fn prune(plan: Plan, wanted: &ColSet) -> Plan {
         return prune(only(inputs), wanted);
     }
     if matches!(op, Op::Join(..)) {
-        inputs = inputs.into_iter().map(|input| input.without_sort().1).collect();
+        inputs = inputs.into_iter().map(|input| input.without_sort()).collect();
     }
     let needed = if matches!(op, Op::Aggregate(_)) { op.uses() } else { wanted.union(&op.uses()) };
     Plan::new(op, inputs.into_iter().map(|input| prune(input, &needed)).collect())

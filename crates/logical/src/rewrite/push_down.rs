@@ -48,9 +48,10 @@ impl Context<'_> {
                 self.push_down(only(inputs), inlined, above)?.map(definitions)
             }
             Op::Join(kind, on) => self.push_into_join(kind, on, both(inputs), passing, above)?,
-            Op::Union(union) if union.recursion.is_some() => {
-                filter(Plan::new(Op::Union(union), inputs).map_inputs(|input| self.push_down(input, Vec::new(), &[]))?, passing)
-            }
+            Op::Union(union) if union.recursion.is_some() => filter(
+                Plan::new(Op::Union(union), inputs).map_inputs(|input| self.push_down(input, Vec::new(), &[]))?,
+                passing,
+            ),
             Op::Union(mut union) => {
                 let mut kept = Vec::new();
                 for (input, source) in inputs.into_iter().zip(std::mem::take(&mut union.sources)) {
@@ -64,7 +65,9 @@ impl Context<'_> {
                 }
                 match union.sources.as_slice() {
                     [] => Plan::empty(&columns),
-                    [source] => only(kept).map(union.columns.iter().copied().zip(source.iter().map(|col| col.expr())).collect()),
+                    [source] => {
+                        only(kept).map(union.columns.iter().copied().zip(source.iter().map(|col| col.expr())).collect())
+                    }
                     _ => Plan::new(Op::Union(union), kept),
                 }
             }
@@ -83,7 +86,8 @@ impl Context<'_> {
     ) -> Result<Plan> {
         let mut above: Vec<Expr> = above.to_vec();
         let mut marks = Vec::new();
-        let rejected = |side: &Plan| self.rejects_nulls(&conditions, side.columns()) || self.rejects_nulls(&above, side.columns());
+        let rejected =
+            |side: &Plan| self.rejects_nulls(&conditions, side.columns()) || self.rejects_nulls(&above, side.columns());
         match kind {
             JoinKind::Left if rejected(&right) => kind = JoinKind::Inner,
             JoinKind::Full => match (rejected(&left), rejected(&right)) {
@@ -106,7 +110,8 @@ impl Context<'_> {
 
         // Only what is said of a side whose rows the join neither invents nor keeps regardless can move into it.
         let take = |from: &mut Vec<Expr>, side: &Plan| -> Vec<Expr> {
-            from.extract_if(.., |condition| uses(condition).is_subset(side.columns()) && !condition.is_volatile()).collect()
+            from.extract_if(.., |condition| uses(condition).is_subset(side.columns()) && !condition.is_volatile())
+                .collect()
         };
         if kind == JoinKind::Inner {
             on.append(&mut conditions);

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use amphora_core::Result;
-use amphora_functions::{from_error, to_error};
+use amphora_functions::{SINGLE_VALUE, from_error, to_error};
+use datafusion::common::DFSchema;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, cast, lit};
-use datafusion::common::DFSchema;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use recursive::recursive;
 
 use super::{Context, run_passes};
 use crate::PrimaryIndexes;
 use crate::plan::expr::{self, conjuncts, uses};
-use crate::plan::{Col, ColSet, Op, Plan, Stage, lower_subquery};
+use crate::plan::{Col, ColSet, Op, Plan, lower_subquery};
 
-pub fn simplify(value: Expr, schema: DFSchema, state: &SessionState) -> Result<Expr> {
+fn simplify(value: Expr, schema: DFSchema, state: &SessionState) -> Result<Expr> {
     let context = SimplifyContext::builder()
         .with_schema(Arc::new(schema))
         .with_config_options(state.config_options().clone())
@@ -80,12 +80,17 @@ impl Context<'_> {
 
     /// Whether one of the conditions fails whenever all of these columns are NULL.
     pub(super) fn rejects_nulls(&self, conditions: &[Expr], cols: &ColSet) -> bool {
-        conditions.iter().filter(|condition| uses(condition).intersects(cols)).any(|condition| {
-            let nulled = expr::replace(condition.clone(), |node| {
-                expr::null(self.columns.field(Col::of(node).filter(|col| cols.contains(*col))?).data_type()).ok()
-            });
-            self.conditions(propagate_nulls(nulled, self)).is_ok_and(|conditions| conditions.contains(&lit(false)))
-        })
+        // Beneath the join, this check would also see the groups that no row asks for.
+        let counts_rows = |node: &Expr| matches!(node, Expr::ScalarFunction(call) if call.func == *SINGLE_VALUE);
+        conditions
+            .iter()
+            .filter(|condition| uses(condition).intersects(cols) && !expr::any(condition, counts_rows))
+            .any(|condition| {
+                let nulled = expr::replace(condition.clone(), |node| {
+                    expr::null(self.columns.field(Col::of(node).filter(|col| cols.contains(*col))?).data_type()).ok()
+                });
+                self.conditions(propagate_nulls(nulled, self)).is_ok_and(|conditions| conditions.contains(&lit(false)))
+            })
     }
 }
 
@@ -119,7 +124,7 @@ fn optimize_subqueries(value: Expr, primary_indexes: PrimaryIndexes, state: &Ses
     let optimized = value.transform_up(|node| {
         let Expr::ScalarSubquery(subquery) = &node else { return Ok(Transformed::no(node)) };
         let (plan, cols, columns) = run_passes(&subquery.subquery, primary_indexes, state).map_err(from_error)?;
-        lower_subquery(plan, cols[0], &columns, Stage::Optimized).map(Transformed::yes).map_err(from_error)
+        lower_subquery(plan, cols[0], &columns).map(Transformed::yes).map_err(from_error)
     });
     Ok(optimized.map_err(to_error)?.data)
 }

@@ -33,7 +33,9 @@ impl Context<'_> {
     /// which a set of values kept for each group cannot.
     fn group_distinct_values(&mut self, aggregate: &mut Aggregate, mut input: Plan) -> Result<Plan> {
         let argument = |call: &Expr| match call {
-            Expr::AggregateFunction(call) if call.params.distinct && call.params.filter.is_none() && call.params.order_by.is_empty() => {
+            Expr::AggregateFunction(call)
+                if call.params.distinct && call.params.filter.is_none() && call.params.order_by.is_empty() =>
+            {
                 <&[Expr; 1]>::try_from(call.params.args.as_slice()).ok().map(|[value]| value.clone())
             }
             _ => None,
@@ -70,7 +72,12 @@ impl Context<'_> {
             }
         }
         parts.truncate(MAX_SHARED_CANDIDATES);
-        let shared: Vec<Expr> = parts.iter().enumerate().filter(|(at, part)| parts[..*at].contains(part)).map(|(_, part)| (*part).clone()).collect();
+        let shared: Vec<Expr> = parts
+            .iter()
+            .enumerate()
+            .filter(|(at, part)| parts[..*at].contains(part))
+            .map(|(_, part)| (*part).clone())
+            .collect();
         let mut definitions = Vec::new();
         // Parents come before their parts, so the largest shared expression is taken.
         for part in shared {
