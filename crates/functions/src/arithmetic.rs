@@ -116,7 +116,9 @@ fn change_sign(call: &Call, always: bool) -> Result<ArrayRef> {
         INTERVAL => call.unary::<IntervalMonthDayNanoType, IntervalMonthDayNanoType>(|v| {
             v.checked_neg().ok_or_else(|| overflow(INTERVAL))
         }),
-        ty if ty.is_decimal() => call.unary::<Decimal128Type, Decimal128Type>(|v| Ok(if always { -v } else { v.abs() })),
+        ty if ty.is_decimal() => {
+            call.unary::<Decimal128Type, Decimal128Type>(|v| Ok(if always { -v } else { v.abs() }))
+        }
         _ => integer::change_sign(call, always),
     }
 }

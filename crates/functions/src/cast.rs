@@ -12,42 +12,80 @@ use arrow::compute::{self, concat};
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Cast, Expr};
 
 use crate::scalar::{Call, Function, Nulls};
 use crate::to_error;
-use crate::types::{DATE, FLOAT, Family, INTERVAL, Operand, TEXT, TIMESTAMP, TIMESTAMPTZ, Type};
+use crate::types::{DATE, FLOAT, Family, INTERVAL, Operand, TEXT, TIMESTAMP, TIMESTAMPTZ, TIMETZ, Type};
 
 /// Cuts text that is too long.
-pub static CAST: Function = Function::derived("cast", bind, target, |call| run(call, true)).simplified(widening);
+pub static CAST: Function = Function::derived("cast", bind, target, |call| run(call, true));
 /// Fails on text that is too long.
-pub static ASSIGN: Function = Function::derived("assign", bind, target, |call| run(call, false)).simplified(widening);
+pub static ASSIGN: Function = Function::derived("assign", bind, target, |call| run(call, false));
 /// Gives NULL where `CAST` would fail.
 pub static TRY_CAST: Function = Function::derived("try_cast", bind, target, try_run).nulls(Nulls::Any);
 
 /// Converts `expr`, whose field is `from`, for storing in a column of type `to`.
 pub fn assign(expr: Expr, from: &Field, to: SqlType) -> Result<Expr> {
-    let (value, to) = (Operand::of_field(expr, from), Type::Sql(to));
-    let allowed = match (value.ty.family(), to.family()) {
-        (Family::Untyped | Family::Text, _) | (_, Family::Text) | (Family::Moment, Family::Time) => true,
-        (from, to) => from == to,
-    };
-    if !allowed {
-        let (to, from) = (to.postgres_name(), value.ty.postgres_name());
-        let message = format!("column is of type {to} but expression is of type {from}");
-        return Err(Error::new(Code::TypeMismatch, message).with_hint("Rewrite or cast the expression."));
-    }
-    Ok(value.convert(to)?.expr)
+    Ok(Operand::of_field(expr, from).assign(to)?.expr)
 }
 
 impl Operand {
+    /// Converts for storing in a column.
+    pub fn assign(self, to: SqlType) -> Result<Self> {
+        let to = Type::Sql(to);
+        let allowed = match (self.ty.family(), to.family()) {
+            (Family::Untyped | Family::Text, _) | (_, Family::Text) | (Family::Moment, Family::Time) => true,
+            (from, to) => from == to,
+        };
+        if !allowed {
+            let (to, from) = (to.postgres_name(), self.ty.postgres_name());
+            let message = format!("the column is of type {to} but the expression is of type {from}");
+            return Err(Error::new(Code::TypeMismatch, message).with_hint("Rewrite or cast the expression."));
+        }
+        self.convert(to)
+    }
+
+    /// CAST.
+    pub fn cast(self, to: Type) -> Result<Self> {
+        self.cast_by(&CAST, to)
+    }
+
+    pub fn try_cast(self, to: Type) -> Result<Self> {
+        self.cast_by(&TRY_CAST, to)
+    }
+
     /// Converts to exactly `to`, failing on any value that does not fit.
     pub fn convert(self, to: Type) -> Result<Self> {
-        if !self.is(to) && self.literal().is_none() && self.widens_to(to) {
-            return Ok(Self::typed(Expr::Cast(Cast::new(Box::new(self.expr), to.arrow_type())), to));
-        }
         self.cast_by(&ASSIGN, to)
+    }
+
+    /// Converts to an Arrow type that one of DataFusion's functions asks for.
+    pub(crate) fn held_as(mut self, held_as: &DataType) -> Result<Self> {
+        let to = Type::of_arrow(held_as);
+        if to == Type::Nested
+            && let Expr::Placeholder(Placeholder { field: field @ None, .. }) = &mut self.expr
+        {
+            *field = Some(Arc::new(Field::new("", held_as.clone(), true)));
+            self.held_as = held_as.clone();
+        } else if self.is_untyped_placeholder()
+            || self.ty.plain() != to && self.held_as != *held_as && to != Type::Nested
+        {
+            self = self.convert(if to == Type::Untyped { TEXT } else { to })?;
+        }
+        if self.held_as == *held_as || held_as.is_null() {
+            return Ok(Self { ty: if to == Type::Nested { to } else { self.ty }, ..self });
+        }
+        if !compute::can_cast_types(&self.held_as, held_as)
+            || to == Type::Nested && self.ty != to && !self.held_as.is_null()
+        {
+            return Err(cannot_cast(self.ty, to));
+        }
+        let expr = match self.literal() {
+            Some(value) => Expr::Literal(value.cast_to(held_as).map_err(to_error)?, None),
+            None => Expr::Cast(Cast::new(Box::new(self.expr), held_as.clone())),
+        };
+        Ok(Self { expr, ty: to, held_as: held_as.clone() })
     }
 
     /// Converts only if that changes how the value is held, so a VARCHAR passes for a TEXT as it is.
@@ -70,16 +108,12 @@ impl Operand {
             return self.convert(other.plain());
         };
         if let Some(text) = self.string_literal() {
-            return ScalarValue::try_from_array(&formats::parse_numeric(text)?, 0).map(Self::constant).map_err(to_error);
+            return Self::first_of(&formats::parse_numeric(text)?);
         }
         match self.literal() {
             Some(_) => self.convert(other),
             None => self.convert(Type::decimal(MAX_DECIMAL_DIGITS, digits.scale.max(DEFAULT_DECIMAL_SCALE))),
         }
-    }
-
-    fn is(&self, ty: Type) -> bool {
-        self.ty == ty && self.held_as == ty.arrow_type()
     }
 
     pub fn is_untyped_placeholder(&self) -> bool {
@@ -96,24 +130,35 @@ impl Operand {
             *field = Some(Arc::new(to.plain().field("", true)));
             self = Self::typed(self.expr, to.plain());
         }
-        if self.is(to) {
+        if self.ty == to && self.held_as == to.arrow_type() {
             return Ok(self);
         }
+        if self.ty.plain() == to && self.held_as == to.arrow_type() && to != TIMETZ {
+            return Ok(Self { ty: to, ..self });
+        }
+        if self.literal().is_none() && self.widens_to(to) {
+            return Ok(Self::typed(Expr::Cast(Cast::new(Box::new(self.expr), to.arrow_type())), to));
+        }
         if !can_cast(&self, to) {
-            let message = format!("cannot cast type {} to {}", self.ty.postgres_name(), to.postgres_name());
-            return Err(Error::new(Code::CannotCast, message));
+            return Err(cannot_cast(self.ty, to));
         }
         let name = ScalarValue::Utf8View(Some(to.to_string()));
         match self.literal() {
             // A literal that does not spell a value of its type is an error even if no row needs it.
-            Some(value) if self.ty == Type::Untyped => function.evaluate(vec![value.clone(), name], &[self.field()], to),
+            Some(value) if self.ty == Type::Untyped => {
+                function.evaluate(vec![value.clone(), name], &[self.field()], to)
+            }
             _ => function.call(vec![self, Self::constant(name)]),
         }
     }
 }
 
+fn cannot_cast(from: Type, to: Type) -> Error {
+    Error::new(Code::CannotCast, format!("cannot cast type {} to {}", from.postgres_name(), to.postgres_name()))
+}
+
 /// Whether Arrow's cast between these types never fails and keeps every value.
-pub fn is_widening(from: &DataType, to: &DataType) -> bool {
+fn is_widening(from: &DataType, to: &DataType) -> bool {
     let (from_type, to_type) = (Type::of_arrow(from), Type::of_arrow(to));
     match (from, to) {
         _ if from == to => false,
@@ -121,13 +166,6 @@ pub fn is_widening(from: &DataType, to: &DataType) -> bool {
         _ if from.is_string() => to.is_string(),
         // Ranks and counts, which never reach the top bit.
         (DataType::UInt64, _) => *to == DataType::Int64,
-        (DataType::Decimal128(precision, scale), DataType::Decimal256(wide_precision, wide_scale)) => {
-            let whole = |precision: &u8, scale: &i8| i16::from(*precision) - i16::from(*scale);
-            scale <= wide_scale && whole(precision, scale) <= whole(wide_precision, wide_scale)
-        }
-        (_, DataType::Decimal256(precision, scale)) => {
-            from.is_integer() && i16::from(*precision) - i16::from(*scale) >= 19
-        }
         _ if *from != from_type.arrow_type() || *to != to_type.arrow_type() => false,
         _ => match (from_type.digits(), to_type.digits()) {
             (Some(from), Some(to)) => from.union(to) == to && (from_type.is_integer() || to_type.is_decimal()),
@@ -156,15 +194,6 @@ fn bind(function: &'static Function, mut args: Vec<Operand>) -> Result<Operand> 
 fn target(_: &[Type], literals: &[Option<&ScalarValue>]) -> Option<Type> {
     let [_, Some(name)] = literals else { return None };
     Type::from_name(name.try_as_str()??)
-}
-
-/// DataFusion leaves a `Cast` out of an expression's name, so `sum(a)` and `sum(a::bigint)` would be
-/// taken for one another. An explicit widening therefore stays a call until the names are fixed.
-fn widening(args: &[Expr], context: &SimplifyContext) -> Option<Expr> {
-    let [value, name] = args else { return None };
-    let to = target(&[], &[None, name.as_literal()])?;
-    let value = Operand::new(value.clone(), context.schema()).ok()?;
-    value.widens_to(to).then(|| Expr::Cast(Cast::new(Box::new(value.expr), to.arrow_type())))
 }
 
 fn run(call: &Call, cut: bool) -> Result<ArrayRef> {

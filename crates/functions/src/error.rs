@@ -2,7 +2,7 @@
 
 use amphora_core::{Code, Error};
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::DataFusionError;
 
 use crate::types::Type;
 
@@ -10,52 +10,15 @@ use crate::types::Type;
 /// code and, if one is given here, the message.
 const PHRASES: &[(&str, Code, Option<&str>)] = &[
     ("more than one row", Code::SubqueryRows, Some("more than one row returned by a subquery used as an expression")),
-    ("should only return one column", Code::Syntax, Some("subquery must return only one column")),
-    ("Too many columns", Code::Syntax, Some("subquery has too many columns")),
-    ("not allowed in the WHERE clause", Code::Grouping, Some("aggregate functions are not allowed in WHERE")),
-    ("physical plan for AggregateFunction", Code::Grouping, Some("aggregate functions are not allowed here")),
-    ("logical expression AggregateFunction", Code::Grouping, Some("aggregate functions are not allowed here")),
-    ("logical expression WindowFunction", Code::Windowing, Some("window functions are not allowed here")),
-    ("Aggregate function calls cannot", Code::Grouping, None),
-    ("GROUP BY", Code::Grouping, None),
-    ("For SELECT DISTINCT", Code::InvalidColumnReference, Some(DISTINCT_ORDER)),
-    ("Cannot find column with position", Code::InvalidColumnReference, None),
-    ("Order by column out of bounds", Code::InvalidColumnReference, Some("ORDER BY position is not in select list")),
-    ("Order by index starts", Code::InvalidColumnReference, Some("ORDER BY position is not in select list")),
-    ("names given as column alias", Code::InvalidColumnReference, None),
-    ("Invalid qualifier", Code::UndefinedTable, None),
-    ("specified more than once", Code::DuplicateAlias, None),
-    ("require unique expression names", Code::DuplicateColumn, Some("a column name is specified more than once")),
-    ("number of columns", Code::Syntax, None),
-    ("Inconsistent data length", Code::Syntax, Some("VALUES lists must all be the same length")),
-    ("Inconsistent data type", Code::TypeMismatch, Some("VALUES types cannot be matched")),
-    ("SELECT * with no tables", Code::Syntax, None),
-    ("There is no window function", Code::UndefinedFunction, None),
-    ("window", Code::Windowing, None),
-    ("Window", Code::Windowing, None),
-    ("RANGE requires", Code::Windowing, None),
-    ("GROUPS requires", Code::Windowing, None),
-    ("laceholder", Code::UndefinedParameter, None),
-    ("must be >= 0", Code::InvalidArgument, None),
-    ("must be >=0", Code::InvalidArgument, None),
-    ("negative count", Code::InvalidArgument, Some("negative substring length not allowed")),
-    ("non-boolean predicate", Code::TypeMismatch, Some("a condition must be of type boolean")),
-    ("boolean", Code::TypeMismatch, None),
-    ("coerce", Code::TypeMismatch, None),
-    ("common argument type", Code::TypeMismatch, None),
-    ("compatible type", Code::TypeMismatch, None),
-    ("to be an integer", Code::TypeMismatch, None),
-    ("Unary operator", Code::UndefinedFunction, None),
-    ("Cannot automatically convert", Code::CannotCast, None),
+    ("negative count", Code::NegativeLength, Some("negative substring length not allowed")),
+    ("egular expression", Code::InvalidRegex, Some("invalid regular expression")),
+    ("LIMIT must be", Code::InvalidLimit, Some("LIMIT must not be negative")),
+    ("OFFSET must be", Code::InvalidOffset, Some("OFFSET must not be negative")),
     ("Unsupported", Code::Unsupported, None),
     ("not support", Code::Unsupported, None),
-    ("orrelated", Code::Unsupported, None),
-    ("outer reference", Code::Unsupported, None),
     ("ivide by zero", Code::DivisionByZero, Some("division by zero")),
     ("verflow", Code::Overflow, None),
 ];
-
-const DISTINCT_ORDER: &str = "for SELECT DISTINCT, ORDER BY expressions must appear in select list";
 
 /// DataFusion quotes whole syntax trees in some messages.
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -78,14 +41,8 @@ fn from_engine(error: &DataFusionError) -> Error {
         External(cause) => from_cause(cause.as_ref()),
         ArrowError(cause, _) => from_arrow(cause),
         IoError(cause) => from_io(cause),
-        SchemaError(cause, _) => from_schema(cause),
-        SQL(cause, _) => {
-            let text = cause.to_string();
-            by_wording(text.strip_prefix("sql parser error: ").unwrap_or(&text), Code::Syntax)
-        }
         Plan(text) => by_wording(text, Code::InvalidQuery),
         Execution(text) => by_wording(text, Code::InvalidArgument),
-        NotImplemented(text) if text.contains("logical expression") => by_wording(text, Code::Unsupported),
         NotImplemented(text) => Error::new(Code::Unsupported, one_line(text)),
         ResourcesExhausted(text) if text.contains("disk") => {
             Error::new(Code::DiskFull, "no more spool space").with_detail(one_line(text))
@@ -132,40 +89,7 @@ fn from_arrow(error: &ArrowError) -> Error {
     }
 }
 
-fn from_schema(error: &SchemaError) -> Error {
-    match error {
-        SchemaError::FieldNotFound { field, .. } => {
-            let name = if field.relation.is_some() { field.flat_name() } else { format!("\"{}\"", field.name) };
-            Error::new(Code::UndefinedColumn, format!("column {name} does not exist"))
-        }
-        SchemaError::AmbiguousReference { field } => {
-            Error::new(Code::AmbiguousColumn, format!("column reference \"{}\" is ambiguous", field.name))
-        }
-        SchemaError::DuplicateQualifiedField { qualifier, .. } => {
-            Error::new(Code::DuplicateAlias, format!("table name \"{}\" specified more than once", qualifier.table()))
-        }
-        SchemaError::DuplicateUnqualifiedField { name } => {
-            Error::new(Code::DuplicateColumn, format!("column \"{name}\" specified more than once"))
-        }
-    }
-}
-
 fn by_wording(text: &str, otherwise: Code) -> Error {
-    let between = |start: &str, end: char| Some(text.split_once(start)?.1.split_once(end)?.0);
-    if let Some(name) = between("Invalid function '", '\'').or_else(|| between("table function '", '\'')) {
-        return Error::new(Code::UndefinedFunction, format!("function {name} does not exist"));
-    }
-    if let Some(name) = between("No function matches the given name and argument types '", '(') {
-        let message = format!("function {name} does not exist for arguments of these types");
-        return Error::new(Code::UndefinedFunction, message).with_hint(CAST_HINT);
-    }
-    if let Some(name) = between("table '", '\'').filter(|_| text.ends_with("not found")) {
-        return Error::new(Code::UndefinedTable, format!("relation \"{name}\" does not exist"));
-    }
-    if let Some(name) = between("While expanding wildcard, column \"", '"') {
-        let rule = "must appear in the GROUP BY clause or be used in an aggregate function";
-        return Error::new(Code::Grouping, format!("column \"{name}\" {rule}"));
-    }
     match PHRASES.iter().find(|(phrase, ..)| text.contains(phrase)) {
         Some((_, code, message)) => Error::new(*code, message.map_or_else(|| one_line(text), str::to_owned)),
         None => Error::new(otherwise, one_line(text)),

@@ -1,88 +1,78 @@
-//! Gives one node of an expression PostgreSQL's meaning, once its children have theirs.
-//!
-//! The planner does this as it builds each node and the analyzer does it again for the whole plan,
-//! so resolving a resolved node must change nothing.
+//! Builds one node of an expression with PostgreSQL's meaning, from children that have theirs.
 
-mod analyzer;
+mod arrays;
+mod calls;
 mod compare;
-mod planner;
 
-use amphora_core::{Code, Error, Result};
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::expr::{InList, Like};
-use datafusion::logical_expr::{Between, BinaryExpr, Case, Cast, Expr, Operator, binary_expr};
+use amphora_core::{Code, Error, MAX_DECIMAL_DIGITS, Result, SqlType};
+use amphora_formats::{parse_numeric, parse_value};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::expr::Like;
+use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 
-pub use self::analyzer::ResolveTypes;
-use self::compare::{comparable, compare};
-pub use self::planner::Planner;
+pub use self::arrays::{array_of, element_of, elements};
+pub use self::calls::{Signed, aggregate, call, window};
+pub use self::compare::{comparable, sort_key};
 use crate::arithmetic::{ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
-use crate::builtins::{self, padded};
-use crate::cast::is_widening;
+use crate::builtins::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE, padded};
+pub use crate::builtins::{series_list, series_table};
+pub use crate::error::undefined_function;
 use crate::error::undefined_operator;
-use crate::types::{BOOLEAN, BYTEA, Family, Operand, TEXT, Type, exprs};
+use crate::types::{BOOLEAN, BYTEA, Family, INTEGER, Operand, TEXT, Type, exprs};
 
-fn resolve(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let operand = |expr: Box<Expr>| Operand::new(*expr, schema);
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
-            Ok(binary_expr(condition(*left, op, schema)?, op, condition(*right, op, schema)?))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) => binary(operand(left)?, op, operand(right)?),
-        Expr::Negative(value) => Ok(NEGATE.bind(vec![operand(value)?])?.expr),
-        Expr::Between(Between { expr, negated, low, high }) => {
-            let (value, low, high) = (operand(expr)?, operand(low)?, operand(high)?);
-            Ok(match negated {
-                false => compare(value.clone(), Operator::GtEq, low)?.and(compare(value, Operator::LtEq, high)?),
-                true => compare(value.clone(), Operator::Lt, low)?.or(compare(value, Operator::Gt, high)?),
-            })
-        }
-        Expr::InList(InList { expr, list, negated }) => {
-            let (value, list) = comparable(operand(expr)?, Operator::Eq, Operand::all(list, schema)?)?;
-            Ok(value.in_list(list, negated))
-        }
-        Expr::Like(like) => Ok(Expr::Like(pattern_match(like, schema)?)),
-        Expr::SimilarTo(like) => Ok(Expr::SimilarTo(pattern_match(like, schema)?)),
-        Expr::Case(case) => choice(case, schema),
-        Expr::Cast(cast) => engine_cast(cast, schema),
-        Expr::ScalarFunction(call) => builtins::bind_scalar(call, schema),
-        Expr::AggregateFunction(mut call) => {
-            call.params.args = builtins::bind_aggregate(call.func.name(), call.params.args, schema)?;
-            Ok(Expr::AggregateFunction(call))
-        }
-        Expr::WindowFunction(mut call) => {
-            call.params.args = builtins::bind_aggregate(call.fun.name(), call.params.args, schema)?;
-            Ok(Expr::WindowFunction(call))
-        }
-        other => Ok(other),
+/// INTEGER if it fits, else BIGINT, else DECIMAL. Past 38 digits, only what is not written as a whole number is a FLOAT.
+pub fn number(text: &str) -> Result<Operand> {
+    let text = text.replace('_', "");
+    if let Ok(whole) = text.parse::<i64>() {
+        return Ok(Operand::constant(i32::try_from(whole).map_or_else(|_| whole.into(), ScalarValue::from)));
     }
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
+    let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
+    let too_fine = fraction.saturating_sub(exponent.parse().unwrap_or(0)) > MAX_DECIMAL_DIGITS.into();
+    Operand::first_of(&match parse_numeric(&text) {
+        Err(error) if error.code != Code::Overflow || !text.contains(['.', 'e', 'E']) => return Err(error),
+        Ok(value) if !too_fine => value,
+        _ => parse_value(&text, SqlType::Float)?,
+    })
 }
 
-fn binary(left: Operand, op: Operator, right: Operand) -> Result<Expr> {
+pub fn negate(value: Operand) -> Result<Operand> {
+    NEGATE.bind(vec![value])
+}
+
+pub fn binary(left: Operand, op: Operator, right: Operand) -> Result<Operand> {
     use Operator::*;
-    let function = match op {
-        Plus => &ADD,
-        Minus => &SUBTRACT,
-        Multiply => &MULTIPLY,
-        Divide => &DIVIDE,
-        Modulo => &REMAINDER,
-        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => return compare(left, op, right),
+    let (left, right, result) = match op {
+        Plus => return ADD.bind(vec![left, right]),
+        Minus => return SUBTRACT.bind(vec![left, right]),
+        Multiply => return MULTIPLY.bind(vec![left, right]),
+        Divide => return DIVIDE.bind(vec![left, right]),
+        Modulo => return REMAINDER.bind(vec![left, right]),
+        Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
+            return compare::compare(left, op, right).map(Operand::boolean);
+        }
+        And | Or => return Ok(Operand::boolean(binary_expr(condition(left, op)?, op, condition(right, op)?))),
         StringConcat => {
-            let families = [left.ty.family(), right.ty.family()];
-            let to = match families {
-                _ if families.contains(&Family::Nested) => return Ok(binary_expr(left.expr, op, right.expr)),
+            let to = match [left.ty.family(), right.ty.family()] {
+                [Family::Nested, _] | [_, Family::Nested] => return arrays::concatenate(left, right),
                 [Family::Bytes, Family::Bytes | Family::Untyped] | [Family::Untyped, Family::Bytes] => BYTEA,
                 _ => TEXT,
             };
-            return Ok(binary_expr(left.held_like(to)?.expr, op, right.held_like(to)?.expr));
+            (left.held_like(to)?, right.held_like(to)?, to)
         }
-        RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch | LikeMatch | ILikeMatch | NotLikeMatch
-        | NotILikeMatch => {
+        RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
             let (text, pattern) = texts(left, op, right)?;
-            return Ok(binary_expr(padded(text)?.expr, op, pattern.expr));
+            (padded(text)?, pattern, BOOLEAN)
         }
-        _ => return Ok(binary_expr(left.expr, op, right.expr)),
+        BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
+            let [a, b] = [left.ty, right.ty].map(|ty| if ty == Type::Untyped { INTEGER } else { ty });
+            let common = a.common(b).filter(|common| common.is_integer());
+            let common = common.ok_or_else(|| undefined_operator(left.ty, op, right.ty))?;
+            (left.convert(common)?, right.convert(common)?, common)
+        }
+        _ => return Err(undefined_operator(left.ty, op, right.ty)),
     };
-    Ok(function.bind(vec![left, right])?.expr)
+    Ok(Operand::typed(binary_expr(left.expr, op, right.expr), result))
 }
 
 fn texts(left: Operand, op: Operator, right: Operand) -> Result<(Operand, Operand)> {
@@ -93,12 +83,7 @@ fn texts(left: Operand, op: Operator, right: Operand) -> Result<(Operand, Operan
 }
 
 /// An operand of AND, OR, WHEN or WHERE.
-fn condition(expr: Expr, place: impl std::fmt::Display, schema: &DFSchema) -> Result<Expr> {
-    // Asking for the type of each link in a long chain would take quadratic time.
-    if matches!(expr, Expr::BinaryExpr(BinaryExpr { op, .. }) if op.is_logic_operator() || op.negate().is_some()) {
-        return Ok(expr);
-    }
-    let value = Operand::new(expr, schema)?;
+pub fn condition(value: Operand, place: impl std::fmt::Display) -> Result<Expr> {
     if value.ty != BOOLEAN && value.ty != Type::Untyped {
         let message = format!("argument of {place} must be type boolean, not type {}", value.ty.postgres_name());
         return Err(Error::new(Code::TypeMismatch, message));
@@ -106,47 +91,70 @@ fn condition(expr: Expr, place: impl std::fmt::Display, schema: &DFSchema) -> Re
     Ok(value.convert(BOOLEAN)?.expr)
 }
 
-/// A pattern sees the padding of a CHAR, unless it ends in `%` after something that no blank matches.
-fn pattern_match(like: Like, schema: &DFSchema) -> Result<Like> {
-    let (text, pattern) = (Operand::new(*like.expr, schema)?, Operand::new(*like.pattern, schema)?);
-    let (text, pattern) = texts(text, Operator::LikeMatch, pattern)?;
-    let ignores_padding = pattern.string_literal().is_some_and(|pattern| {
-        let last = pattern.trim_end_matches('%').chars().next_back();
-        pattern.ends_with('%') && last.is_none_or(|last| last.is_alphanumeric() && like.escape_char != Some(last))
-    });
-    let text = if ignores_padding { text } else { padded(text)? };
-    Ok(Like { expr: text.expr.into(), pattern: pattern.expr.into(), ..like })
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    Like,
+    ILike,
+    SimilarTo,
 }
 
-fn choice(case: Case, schema: &DFSchema) -> Result<Expr> {
-    let (tests, results): (Vec<_>, Vec<_>) = case.when_then_expr.into_iter().map(|(when, then)| (*when, *then)).unzip();
-    let (subject, tests) = match case.expr {
+pub fn matches(
+    text: Operand,
+    kind: Matching,
+    negated: bool,
+    pattern: Operand,
+    escape: Option<&str>,
+) -> Result<Operand> {
+    let (text, pattern) = texts(text, Operator::LikeMatch, pattern)?;
+    let escape = Operand::text(escape.unwrap_or("\\"));
+    if kind == Matching::SimilarTo {
+        let op = if negated { Operator::RegexNotMatch } else { Operator::RegexMatch };
+        return binary(text, op, SIMILAR_TO_ESCAPE.bind(vec![pattern, escape])?);
+    }
+    let pattern = LIKE_ESCAPE.bind(vec![pattern, escape])?;
+    // A pattern sees the padding of a CHAR, unless it ends in `%` after something that no blank matches.
+    let ignores_padding = pattern.string_literal().is_some_and(|pattern| {
+        pattern.ends_with('%') && pattern.trim_end_matches('%').chars().next_back().is_none_or(char::is_alphanumeric)
+    });
+    let text = if ignores_padding { text } else { padded(text)? };
+    let like = Like::new(negated, text.expr.into(), pattern.expr.into(), None, kind == Matching::ILike);
+    Ok(Operand::boolean(Expr::Like(like)))
+}
+
+pub fn in_list(value: Operand, list: Vec<Operand>, negated: bool) -> Result<Operand> {
+    let (value, list) = comparable(value, Operator::Eq, list)?;
+    Ok(Operand::boolean(value.expr.in_list(exprs(list), negated)))
+}
+
+/// CASE. `results` has one for each test, and then perhaps the one for ELSE.
+pub fn choice(subject: Option<Operand>, tests: Vec<Operand>, results: Vec<Operand>) -> Result<Operand> {
+    let (subject, tests) = match subject {
         Some(subject) => {
-            let (subject, tests) =
-                comparable(Operand::new(*subject, schema)?, Operator::Eq, Operand::all(tests, schema)?)?;
-            (Some(Box::new(subject)), tests)
+            let (subject, tests) = comparable(subject, Operator::Eq, tests)?;
+            (Some(Box::new(subject.expr)), exprs(tests))
         }
-        None => (None, tests.into_iter().map(|test| condition(test, "CASE/WHEN", schema)).collect::<Result<_>>()?),
+        None => (None, tests.into_iter().map(|test| condition(test, "CASE/WHEN")).collect::<Result<_>>()?),
     };
-    let results = Operand::all(results.into_iter().chain(case.else_expr.map(|otherwise| *otherwise)), schema)?;
-    let mut results = exprs(unify(results, "CASE", Code::CaseTypeMismatch)?).into_iter().map(Box::new);
+    let results = unify(results, "CASE", Code::CaseTypeMismatch)?;
+    let typed = results[0].with_expr(Expr::default());
+    let mut results = exprs(results).into_iter().map(Box::new);
     let branches = tests.into_iter().map(Box::new).zip(&mut results).collect();
-    Ok(Expr::Case(Case::new(subject, branches, results.next())))
+    Ok(typed.with_expr(Expr::Case(Case::new(subject, branches, results.next()))))
 }
 
 /// Converts the alternatives for one value to their common type. `construct` names them in an error.
 pub fn unify(values: Vec<Operand>, construct: &str, mismatch: Code) -> Result<Vec<Operand>> {
-    if values.iter().any(|value| value.ty == Type::Nested) || values.iter().all(|value| value.held_as.is_null()) {
-        return Ok(values);
+    let unmatched = |first: Type, second: Type| {
+        let (first, second) = (first.postgres_name(), second.postgres_name());
+        Error::new(mismatch, format!("{construct} types {first} and {second} cannot be matched"))
+    };
+    if values.iter().any(|value| value.ty == Type::Nested) {
+        return arrays::unify(values, unmatched);
     }
     let common = |values: &[Operand]| {
         let mut types = values.iter().map(|value| value.ty).filter(|ty| *ty != Type::Untyped);
         let first = types.next().unwrap_or(TEXT);
-        types.try_fold(first, |so_far, ty| {
-            let (first, second) = (so_far.postgres_name(), ty.postgres_name());
-            let error = || Error::new(mismatch, format!("{construct} types {first} and {second} cannot be matched"));
-            so_far.common(ty).ok_or_else(error)
-        })
+        types.try_fold(first, |so_far, ty| so_far.common(ty).ok_or_else(|| unmatched(so_far, ty)))
     };
     let typed = common(&values)?;
     let adopt = |value: Operand| match value.ty {
@@ -157,21 +165,4 @@ pub fn unify(values: Vec<Operand>, construct: &str, mismatch: Code) -> Result<Ve
     let values = values.into_iter().map(adopt).collect::<Result<Vec<_>>>()?;
     let common = common(&values)?;
     values.into_iter().map(|value| value.convert(common)).collect()
-}
-
-/// A `Cast` that DataFusion made, to fit a function's signature or the first term of a recursive query.
-fn engine_cast(cast: Cast, schema: &DFSchema) -> Result<Expr> {
-    let (value, to) = (Operand::new(*cast.expr, schema)?, Type::of(&cast.field));
-    let target = cast.field.data_type();
-    if value.held_as == *target || is_widening(&value.held_as, target) || to.arrow_type() != *target || target.is_null() {
-        return Ok(Expr::Cast(Cast::new_from_field(value.expr.into(), cast.field)));
-    }
-    if let Some(kept) = to.digits()
-        && value.ty.family() == Family::Number
-        && value.ty.digits().is_none_or(|own| own.scale > kept.scale)
-    {
-        let message = format!("a value of type {} cannot be used as {to} without rounding", value.ty);
-        return Err(Error::new(Code::TypeMismatch, message).with_hint("Cast one to the type of the other."));
-    }
-    Ok(value.convert(to)?.expr)
 }

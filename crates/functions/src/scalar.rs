@@ -1,7 +1,7 @@
 //! What all our scalar functions share.
 //!
-//! A [`Function`] is a static with three parts. *Binding* casts the arguments as the plan is built,
-//! and must leave its own result unchanged. *Typing* accepts only arguments that are already bound,
+//! A [`Function`] is a static with three parts. *Binding* casts the arguments as the plan is built.
+//! *Typing* accepts only arguments that are already bound,
 //! so *running* can rely on their types.
 
 use std::hash::{Hash, Hasher};

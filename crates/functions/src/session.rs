@@ -6,12 +6,9 @@ use std::sync::Arc;
 use amphora_core::UTC;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, SessionStateDefaults as Defaults};
-use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 
-use crate::resolve::{Planner, ResolveTypes};
 use crate::{aggregate, builtins};
 
 const BATCH_ROWS: usize = 8192;
@@ -38,22 +35,14 @@ const WITHHELD: &[&str] = &[
     "with_metadata",
 ];
 
-/// Every function by name, and the rules that resolve types. It has no catalog, and cannot open a file.
+/// Every function by name. It has no catalog, and cannot open a file.
 pub fn session_state(runtime: Arc<RuntimeEnv>) -> SessionStateBuilder {
-    let mut analyzer_rules = Analyzer::new().rules;
-    analyzer_rules.insert(0, Arc::new(ResolveTypes));
-    let planner: Arc<dyn ExprPlanner> = Arc::new(Planner);
     SessionStateBuilder::new()
         .with_config(config())
         .with_runtime_env(runtime)
         .with_scalar_functions(scalar_functions())
-        .with_higher_order_functions(Defaults::default_higher_order_functions())
         .with_aggregate_functions(aggregate_functions())
         .with_window_functions(Defaults::default_window_functions())
-        .with_table_function_list(vec![builtins::series_table()])
-        .with_expr_planners([planner].into_iter().chain(Defaults::default_expr_planners()).collect())
-        .with_relation_planners(vec![Arc::new(Planner)])
-        .with_analyzer_rules(analyzer_rules)
 }
 
 fn config() -> SessionConfig {
@@ -65,9 +54,6 @@ fn config() -> SessionConfig {
     let options = config.options_mut();
     options.execution.time_zone = Some(UTC.into());
     options.execution.skip_physical_aggregate_schema_check = true;
-    options.sql_parser.parse_float_as_decimal = true;
-    options.sql_parser.map_string_types_to_utf8view = true;
-    options.sql_parser.default_null_ordering = "nulls_max".into();
     config
 }
 
@@ -77,6 +63,7 @@ fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let mut functions = Defaults::default_scalar_functions();
     functions.retain(|udf| !taken.contains(udf.name()));
     functions.extend(ours.iter().cloned());
+    functions.push(Arc::clone(&crate::SINGLE_VALUE));
     functions
 }
 

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use amphora_core::{DEFAULT_DECIMAL_SCALE, MAX_DECIMAL_DIGITS, Result, SqlType};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 
 use crate::to_error;
 
@@ -257,15 +258,6 @@ pub struct Operand {
 }
 
 impl Operand {
-    pub fn new(expr: Expr, schema: &DFSchema) -> Result<Self> {
-        let field = expr.to_field(schema).map_err(to_error)?.1;
-        Ok(Self::of_field(expr, &field))
-    }
-
-    pub fn all(exprs: impl IntoIterator<Item = Expr>, schema: &DFSchema) -> Result<Vec<Self>> {
-        exprs.into_iter().map(|expr| Self::new(expr, schema)).collect()
-    }
-
     pub fn of_field(expr: Expr, field: &Field) -> Self {
         Self { expr, ty: Type::of(field), held_as: field.data_type().clone() }
     }
@@ -277,6 +269,24 @@ impl Operand {
     pub fn constant(value: ScalarValue) -> Self {
         let held_as = value.data_type();
         Self { expr: Expr::Literal(value, None), ty: Type::of_arrow(&held_as), held_as }
+    }
+
+    /// The first value of an array.
+    pub fn first_of(values: &ArrayRef) -> Result<Self> {
+        ScalarValue::try_from_array(values, 0).map(Self::constant).map_err(to_error)
+    }
+
+    pub fn null() -> Self {
+        Self::constant(ScalarValue::Null)
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::typed(expr, BOOLEAN)
+    }
+
+    /// Another expression of the same type.
+    pub fn with_expr(&self, expr: Expr) -> Self {
+        Self { expr, ty: self.ty, held_as: self.held_as.clone() }
     }
 
     pub fn text(value: impl Into<String>) -> Self {

@@ -36,7 +36,9 @@ pub static INTERVAL_LENGTH: Function =
 /// The first date that begins no earlier than a timestamp.
 pub static NEXT_MIDNIGHT: Function =
     Function::new("next_midnight", &[(&[TIMESTAMP], DATE), (&[TIMESTAMPTZ], DATE)], |call| {
-        call.unary::<Timestamp, Date32Type>(|micros| Ok((micros.saturating_sub(1).div_euclid(MICROS_PER_DAY) + 1) as i32))
+        call.unary::<Timestamp, Date32Type>(|micros| {
+            Ok((micros.saturating_sub(1).div_euclid(MICROS_PER_DAY) + 1) as i32)
+        })
     });
 
 /// Casts and orders the operands for [`result_type`]. None if the operator has no meaning for them.
@@ -86,9 +88,11 @@ pub fn run(operator: Operator, call: &Call) -> Result<ArrayRef> {
             Ok(date.saturating_add(days.saturating_mul(sign)))
         })?),
         (DATE, _) => call.binary::<Date32Type, Date32Type, Int32Type>(|a, b| Ok(a.saturating_sub(b))),
-        (TIMESTAMP | TIMESTAMPTZ, INTERVAL) => in_range(call.binary::<Timestamp, Interval, Timestamp>(|micros, span| {
-            signed(span).and_then(|span| shift(micros, span)).ok_or_else(timestamp_out_of_range)
-        })?),
+        (TIMESTAMP | TIMESTAMPTZ, INTERVAL) => {
+            in_range(call.binary::<Timestamp, Interval, Timestamp>(|micros, span| {
+                signed(span).and_then(|span| shift(micros, span)).ok_or_else(timestamp_out_of_range)
+            })?)
+        }
         (TIMESTAMP | TIMESTAMPTZ, _) => call.binary::<Timestamp, Timestamp, Interval>(|a, b| {
             let micros = a.checked_sub(b).ok_or_else(|| overflow(INTERVAL))?;
             Ok(IntervalMonthDayNano::new(0, (micros / MICROS_PER_DAY) as i32, micros % MICROS_PER_DAY * 1000))

@@ -20,7 +20,7 @@ const SECOND: i64 = 1_000_000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 
-pub static EXTRACT: Function = Function::derived("extract", bind_extract, extract_type, extract);
+static EXTRACT: Function = Function::derived("extract", bind_extract, extract_type, extract);
 static DATE_PART: Function = Function::shorthand("date_part", |_, mut args| {
     if let Some(date) = args.pop_if(|value| value.ty == DATE) {
         args.push(date.convert(TIMESTAMP)?);
@@ -143,7 +143,8 @@ impl Unit {
     }
 
     fn of_interval(self, span: IntervalMonthDayNano) -> i128 {
-        let (years, months, micros) = (i64::from(span.months / 12), i64::from(span.months % 12), span.nanoseconds / 1000);
+        let (years, months, micros) =
+            (i64::from(span.months / 12), i64::from(span.months % 12), span.nanoseconds / 1000);
         i128::from(match self {
             Self::Day => span.days.into(),
             Self::Month => months,
@@ -220,7 +221,9 @@ fn truncate(call: &Call) -> Result<ArrayRef> {
             Unit::Hour => return multiple(HOUR),
             Unit::Day => return multiple(MICROS_PER_DAY),
             Unit::Week => {
-                return Ok(multiple(MICROS_PER_DAY)? - i64::from(date.weekday().num_days_from_monday()) * MICROS_PER_DAY);
+                return Ok(
+                    multiple(MICROS_PER_DAY)? - i64::from(date.weekday().num_days_from_monday()) * MICROS_PER_DAY
+                );
             }
             Unit::Month => (date.year(), date.month()),
             Unit::Quarter => (date.year(), date.month0() / 3 * 3 + 1),

@@ -37,7 +37,7 @@ static CURRENT_DATE: Function = Function::shorthand("current_date", |function, a
 });
 
 /// `AT TIME ZONE`.
-pub static TIMEZONE: Function =
+static TIMEZONE: Function =
     Function::new("timezone", &[(&[TEXT, TIMESTAMPTZ], TIMESTAMP), (&[TEXT, TIMESTAMP], TIMESTAMPTZ)], change_zone);
 
 pub fn today() -> Result<Operand> {

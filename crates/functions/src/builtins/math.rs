@@ -14,7 +14,7 @@ pub static ALL: &[&Function] = &[&POWER, &SQRT, &EXP, &LN, &LOG, &LOG10, &LOG2, 
 const ONE: Overload = (&[FLOAT], FLOAT);
 const TWO: Overload = (&[FLOAT, FLOAT], FLOAT);
 
-pub static POWER: Function = Function::new("power", &[TWO], |call| binary(call, power)).aliases(&["pow"]);
+static POWER: Function = Function::new("power", &[TWO], |call| binary(call, power)).aliases(&["pow"]);
 static SQRT: Function = Function::new("sqrt", &[ONE], |call| unary(call, square_root));
 static EXP: Function =
     Function::new("exp", &[ONE], |call| unary(call, |x| checked(x.exp(), x.is_infinite(), x.is_infinite())));
@@ -51,7 +51,11 @@ fn power(base: f64, exponent: f64) -> Result<f64> {
 }
 
 fn square_root(x: f64) -> Result<f64> {
-    if x < 0.0 { Err(Error::new(Code::InvalidPower, "cannot take square root of a negative number")) } else { Ok(x.sqrt()) }
+    if x < 0.0 {
+        Err(Error::new(Code::InvalidPower, "cannot take square root of a negative number"))
+    } else {
+        Ok(x.sqrt())
+    }
 }
 
 fn positive(x: f64) -> Result<f64> {

@@ -14,16 +14,20 @@ use crate::types::{DATE, FLOAT, Family, TEXT, TIMESTAMP, TIMESTAMPTZ};
 
 pub static ALL: &[&Function] = &[&TO_CHAR, &TO_DATE, &TO_TIMESTAMP];
 
-static TO_CHAR: Function = Function::new("to_char", &[(&[TIMESTAMP, TEXT], TEXT), (&[TIMESTAMPTZ, TEXT], TEXT)], to_char)
-    .binding(|function, args| match args.first().map(|value| value.ty) {
-        Some(ty) if !matches!(ty.family(), Family::Moment | Family::Untyped) => {
-            Err(Error::unsupported(format!("to_char of type {}", ty.postgres_name())))
-        }
-        _ => function.bind_overload(args),
-    });
+static TO_CHAR: Function =
+    Function::new("to_char", &[(&[TIMESTAMP, TEXT], TEXT), (&[TIMESTAMPTZ, TEXT], TEXT)], to_char).binding(
+        |function, args| match args.first().map(|value| value.ty) {
+            Some(ty) if !matches!(ty.family(), Family::Moment | Family::Untyped) => {
+                Err(Error::unsupported(format!("to_char of type {}", ty.postgres_name())))
+            }
+            _ => function.bind_overload(args),
+        },
+    );
 static TO_DATE: Function = Function::new("to_date", &[(&[TEXT, TEXT], DATE)], |call| {
     let (texts, patterns) = (call.strings(0)?, call.strings(1)?);
-    in_range(call.each_row::<Date32Type>(|row| Ok(read(texts.value(row), patterns.value(row))?.date().to_epoch_days()))?)
+    in_range(
+        call.each_row::<Date32Type>(|row| Ok(read(texts.value(row), patterns.value(row))?.date().to_epoch_days()))?,
+    )
 });
 static TO_TIMESTAMP: Function =
     Function::new("to_timestamp", &[(&[FLOAT], TIMESTAMPTZ), (&[TEXT, TEXT], TIMESTAMPTZ)], to_timestamp);
@@ -76,7 +80,17 @@ const PARTS: &[(&str, Part, usize)] = {
 };
 
 const MONTHS: [&str; 12] = [
-    "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
     "December",
 ];
 const DAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
@@ -126,7 +140,9 @@ fn to_char(call: &Call) -> Result<ArrayRef> {
             match *token {
                 Token::Text(text) => output.push(text)?,
                 Token::Part(Part::Fill, ..) => {}
-                Token::Part(part, spelt, width) => output.push(&show(moment, part, spelt, if fill { 0 } else { width }))?,
+                Token::Part(part, spelt, width) => {
+                    output.push(&show(moment, part, spelt, if fill { 0 } else { width }))?
+                }
             }
             fill = matches!(token, Token::Part(Part::Fill, ..));
         }
@@ -211,7 +227,10 @@ fn read(text: &str, pattern: &str) -> Result<NaiveDateTime> {
             (rest[..length].parse::<u32>().map_err(|_| invalid())?, length)
         } else {
             let mut words = (1..).zip(words.iter().map(|word| word.get(..width).unwrap_or(word)));
-            words.find(|(_, word)| strip_word(rest, word).is_some()).map(|(n, word)| (n, word.len())).ok_or_else(invalid)?
+            words
+                .find(|(_, word)| strip_word(rest, word).is_some())
+                .map(|(n, word)| (n, word.len()))
+                .ok_or_else(invalid)?
         };
         match part {
             Part::Year => year = value,

@@ -41,7 +41,8 @@ static ROUND_WITHIN: Function =
     Function::derived("round_within_scale", Function::call, own_scale, |call| run(call, Mode::Nearest));
 static TRUNC_WITHIN: Function =
     Function::derived("trunc_within_scale", Function::call, own_scale, |call| run(call, Mode::TowardZero));
-static CEIL: Function = Function::derived("ceil", bind_one, chosen_scale, |call| run(call, Mode::Up)).aliases(&["ceiling"]);
+static CEIL: Function =
+    Function::derived("ceil", bind_one, chosen_scale, |call| run(call, Mode::Up)).aliases(&["ceiling"]);
 static FLOOR: Function = Function::derived("floor", bind_one, chosen_scale, |call| run(call, Mode::Down));
 static SIGN: Function = Function::derived("sign", bind_one, chosen_scale, sign).aliases(&["signum"]);
 
@@ -136,7 +137,8 @@ fn whole_float(x: f64, mode: Mode) -> f64 {
 fn float_places(x: f64, places: i32, mode: Mode) -> Result<f64> {
     const FRACTION_DIGITS: usize = f64::DIGITS as usize - 1;
     let text = format!("{x:.FRACTION_DIGITS$e}").replace('.', "");
-    let parts = text.split_once('e').and_then(|(digits, exponent)| digits.parse().ok().zip(exponent.parse::<i64>().ok()));
+    let parts =
+        text.split_once('e').and_then(|(digits, exponent)| digits.parse().ok().zip(exponent.parse::<i64>().ok()));
     let Some((digits, exponent)) = parts else { return Ok(normal(x)) };
     let dropped = FRACTION_DIGITS as i64 - exponent - i64::from(places);
     if dropped <= 0 {

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use amphora_core::{Code, Error, Result};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Int64Type;
-use datafusion::catalog::{TableFunction, TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::error::Result as EngineResult;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::functions_nested::range::gen_series_udf;
 use datafusion::functions_table::generate_series;
-use datafusion::logical_expr::expr::{ScalarFunction, Unnest};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, col, lit};
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use crate::error::undefined_function;
 use crate::scalar::{Call, Function};
-use crate::types::{BIGINT, DATE, Family, INTERVAL, Operand, TIMESTAMP, TIMESTAMPTZ, Type, exprs};
-use crate::{from_error, to_error};
+use crate::to_error;
+use crate::types::{BIGINT, DATE, Family, INTERVAL, Operand, TIMESTAMP, TIMESTAMPTZ, Type};
 
 const NAME: &str = "generate_series";
 
@@ -60,38 +59,22 @@ fn whole_bounds(mut args: Vec<Operand>) -> Result<Vec<Operand>> {
     args.into_iter().map(|arg| arg.convert(BIGINT)).collect()
 }
 
-/// DataFusion's scalar function makes an array, where PostgreSQL's makes rows.
-pub fn series_rows(call: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
-    let mut bounds = whole_bounds(Operand::all(call.args, schema)?)?;
+/// A series as an array, which may depend on the row.
+pub fn series_list(args: Vec<Operand>) -> Result<Operand> {
+    let mut bounds = whole_bounds(args)?;
     bounds[1] = SERIES_END.call(bounds.clone())?;
-    Ok(Expr::Unnest(Unnest::new(call.func.call(exprs(bounds)))))
+    crate::resolve::call(&gen_series_udf(), bounds)
 }
 
-pub fn series_table() -> Arc<TableFunction> {
-    Arc::new(TableFunction::new(NAME.into(), Arc::new(Series)))
-}
-
-/// DataFusion's table function, which takes only 64-bit literals and counts time in nanoseconds.
-#[derive(Debug)]
-struct Series;
-
-impl TableFunctionImpl for Series {
-    fn call_with_args(&self, args: TableFunctionArgs) -> EngineResult<Arc<dyn TableProvider>> {
-        let (bounds, ty) = literal_bounds(args.exprs()).map_err(from_error)?;
-        let series = generate_series().create_table_provider_with_args(TableFunctionArgs::new(&bounds, args.session()))?;
-        if ty == BIGINT {
-            return Ok(series);
-        }
-        let field = Arc::clone(&series.schema().fields()[0]);
-        let value = Operand::of_field(col(field.name()), &field).convert(ty).map_err(from_error)?;
-        let scan = LogicalPlanBuilder::scan(NAME, provider_as_source(series), None)?;
-        Ok(Arc::new(ViewTable::new(scan.project([value.expr.alias(field.name())])?.build()?, None)))
-    }
+/// A series with constant bounds as a table of one column, and the type to which that must be converted.
+pub fn series_table(args: Vec<Operand>, state: &SessionState) -> Result<(Arc<dyn TableProvider>, Type)> {
+    let (bounds, ty) = literal_bounds(args, state)?;
+    let table = generate_series().create_table_provider_with_args(TableFunctionArgs::new(&bounds, state));
+    Ok((table.map_err(to_error)?, ty))
 }
 
 /// The arguments as DataFusion wants them, and the type of the series.
-fn literal_bounds(args: &[Expr]) -> Result<(Vec<Expr>, Type)> {
-    let args = Operand::all(args.iter().cloned(), &DFSchema::empty())?;
+fn literal_bounds(args: Vec<Operand>, state: &SessionState) -> Result<(Vec<Expr>, Type)> {
     let moments = args.iter().filter(|arg| arg.ty.family() == Family::Moment).map(|arg| arg.ty.plain());
     let (bounds, ty) = match moments.reduce(|first, second| first.common(second).unwrap_or(first)) {
         None => (whole_bounds(args)?, BIGINT),
@@ -102,17 +85,19 @@ fn literal_bounds(args: &[Expr]) -> Result<(Vec<Expr>, Type)> {
             (bounds.collect::<Result<_>>()?, ty)
         }
     };
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_current_time().build());
-    let literal = |bound: Operand| match simplifier.simplify(bound.expr).map_err(to_error)? {
+    let start = state.execution_props().query_execution_start_time;
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_query_execution_start_time(start).build());
+    let literal = |(position, bound): (usize, Operand)| match simplifier.simplify(bound.expr).map_err(to_error)? {
         Expr::Literal(value, _) if value.is_null() && ty == BIGINT => Ok(lit(ScalarValue::Null)),
         Expr::Literal(ScalarValue::TimestampMicrosecond(micros, _), _) => {
             let nanos = micros.map(|micros| micros.checked_mul(1000).ok_or_else(too_distant)).transpose()?;
             Ok(lit(ScalarValue::TimestampNanosecond(nanos, None)))
         }
+        Expr::Literal(ScalarValue::Int64(Some(0)), _) if position == 2 => Err(zero_step()),
         constant @ Expr::Literal(..) => Ok(constant),
         _ => Err(Error::unsupported(format!("{NAME} in FROM with arguments that are not constants"))),
     };
-    Ok((bounds.into_iter().map(literal).collect::<Result<_>>()?, ty))
+    Ok((bounds.into_iter().enumerate().map(literal).collect::<Result<_>>()?, ty))
 }
 
 fn too_distant() -> Error {

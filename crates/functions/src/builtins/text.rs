@@ -23,7 +23,8 @@ static REPEAT: Function = Function::new("repeat", &[(&[TEXT, BIGINT], TEXT)], re
 static LPAD: Function = Function::new("lpad", PAD, |call| pad(call, true));
 static RPAD: Function = Function::new("rpad", PAD, |call| pad(call, false));
 static REPLACE: Function = Function::new("replace", &[(&[TEXT, TEXT, TEXT], TEXT)], replace);
-pub static BYTE_COUNT: Function = Function::new("byte_count", &[(&[BYTEA], INTEGER)], |call| Ok(length(&call.args[0])?));
+pub static BYTE_COUNT: Function =
+    Function::new("byte_count", &[(&[BYTEA], INTEGER)], |call| Ok(length(&call.args[0])?));
 
 /// Drivers read PostgreSQL's version from the start of this.
 static VERSION: Function = Function::shorthand("version", |function, args| match args.is_empty() {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast};
 
 use crate::arithmetic::temporal::{INTERVAL_LENGTH, MICROS_PER_DAY, NEXT_MIDNIGHT};
 use crate::error::undefined_operator;
-use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, Type, exprs, power_of_ten};
+use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, Type, power_of_ten};
 
 pub fn compare(left: Operand, op: Operator, right: Operand) -> Result<Expr> {
     let mirrored = op.swap().unwrap_or(op);
@@ -34,7 +34,7 @@ fn pair(subject: Operand, op: Operator, mut other: Operand) -> Result<(Expr, Exp
         };
     }
     let (subject, mut others) = comparable(subject, op, vec![other])?;
-    Ok((subject, others.swap_remove(0)))
+    Ok((subject.expr, others.swap_remove(0).expr))
 }
 
 fn is_constant(expr: &Expr) -> bool {
@@ -43,10 +43,11 @@ fn is_constant(expr: &Expr) -> bool {
 }
 
 /// Readies `subject` to be compared with each of `others`.
-pub fn comparable(subject: Operand, op: Operator, others: Vec<Operand>) -> Result<(Expr, Vec<Expr>)> {
+pub fn comparable(subject: Operand, op: Operator, others: Vec<Operand>) -> Result<(Operand, Vec<Operand>)> {
     let mut all: Vec<_> = [subject].into_iter().chain(others).collect();
-    let done = |value: &Operand| matches!(value.held_as, DataType::Decimal256(..)) && value.held_as == all[0].held_as;
-    if !all.iter().all(done) && all.iter().all(|value| value.ty != Type::Nested) {
+    if all.iter().any(|value| value.ty == Type::Nested) {
+        all = super::arrays::unify(all, |left, right| undefined_operator(left, op, right))?;
+    } else {
         all = adopted(all)?;
         let subject = all[0].ty;
         if all[0].literal().is_none() {
@@ -54,8 +55,12 @@ pub fn comparable(subject: Operand, op: Operator, others: Vec<Operand>) -> Resul
         }
         all = in_common_type(all, op)?;
     }
-    let mut all = exprs(all);
     Ok((all.remove(0), all))
+}
+
+/// What a value is sorted by.
+pub fn sort_key(value: Operand) -> Result<Operand> {
+    if value.ty == INTERVAL { INTERVAL_LENGTH.bind(vec![value]) } else { value.canonical() }
 }
 
 /// Untyped values, and text that meets anything else, take the type of what they meet.

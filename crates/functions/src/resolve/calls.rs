@@ -1,0 +1,110 @@
+//! Calls of functions by name.
+//!
+//! DataFusion's own are used wherever they agree with PostgreSQL. Their arguments are cast by our rules,
+//! and their results are held as a column of that type would be.
+
+use std::sync::Arc;
+
+use amphora_core::{Code, Result};
+use arrow::datatypes::FieldRef;
+use datafusion::error::Result as EngineResult;
+use datafusion::logical_expr::function::WindowUDFFieldArgs;
+use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
+use datafusion::logical_expr::{AggregateUDF, Expr, ReturnFieldArgs, ScalarUDF, WindowUDF};
+
+use super::unify;
+use crate::builtins::{self, padded, printed};
+use crate::error::undefined_function;
+use crate::scalar::Function;
+use crate::to_error;
+use crate::types::{DECIMAL, FLOAT, Family, Operand, TEXT, Type, exprs};
+
+/// The arguments of a call, and a stand-in with the type of its result.
+pub struct Signed {
+    pub args: Vec<Expr>,
+    pub result: Operand,
+}
+
+pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
+    if let Some(ours) = Function::of(function) {
+        return ours.bind(args);
+    }
+    let picks = matches!(function.name(), "coalesce" | "nvl" | "greatest" | "least");
+    let args = match function.name() {
+        name if picks => unify(args, &name.to_uppercase(), Code::TypeMismatch)?,
+        "make_array" => unify(args, "ARRAY", Code::TypeMismatch)?,
+        "concat" | "concat_ws" => each(args, printed)?,
+        "character_length" | "octet_length" if matches!(&args[..], [arg] if arg.ty.family() == Family::Bytes) => {
+            return builtins::BYTE_COUNT.bind(args);
+        }
+        "octet_length" => each(args, padded)?,
+        _ => args,
+    };
+    let Signed { args, result } = sign(function.as_ref(), args, picks, |fields, args| {
+        let literals: Vec<_> = args.iter().map(Operand::literal).collect();
+        function.return_field_from_args(ReturnFieldArgs { arg_fields: fields, scalar_arguments: &literals })
+    })?;
+    result.with_expr(function.call(args)).canonical()
+}
+
+pub fn aggregate(function: &AggregateUDF, args: Vec<Operand>) -> Result<Signed> {
+    let name = function.name();
+    let is_statistic = ["var", "stddev", "covar", "corr", "regr_", "percentile_cont", "median"];
+    let args = match name {
+        "SUM" | "AVG" => each(args, |arg| if arg.ty == Type::Untyped { arg.adopt(DECIMAL) } else { Ok(arg) })?,
+        _ if is_statistic.iter().any(|family| name.starts_with(family)) => each(args, |arg| match arg.ty.family() {
+            Family::Number | Family::Untyped => arg.convert(FLOAT),
+            _ => Ok(arg),
+        })?,
+        "min" | "max" | "count" | "array_agg" | "string_agg" => each(args, Operand::canonical)?,
+        _ => args,
+    };
+    sign(function, args, matches!(name, "min" | "max"), |fields, _| function.return_field(fields))
+}
+
+pub fn window(function: &WindowUDF, mut args: Vec<Operand>) -> Result<Signed> {
+    let name = function.name();
+    let picks = matches!(name, "lag" | "lead" | "first_value" | "last_value" | "nth_value");
+    if matches!(name, "lag" | "lead") && args.len() == 3 {
+        let offset = args.remove(1);
+        args = unify(args, &name.to_uppercase(), Code::TypeMismatch)?;
+        args.insert(1, offset);
+    }
+    let bind = |(position, arg): (usize, Operand)| match position {
+        0 if picks => arg.canonical(),
+        0 | 1 if arg.ty.is_whole() || arg.ty == Type::Untyped => arg.convert(crate::types::BIGINT),
+        _ => Ok(arg),
+    };
+    let args = args.into_iter().enumerate().map(bind).collect::<Result<_>>()?;
+    sign(function, args, picks, |fields, _| function.field(WindowUDFFieldArgs::new(fields, name)))
+}
+
+fn each(args: Vec<Operand>, bind: impl Fn(Operand) -> Result<Operand>) -> Result<Vec<Operand>> {
+    args.into_iter().map(bind).collect()
+}
+
+/// Fits arguments to one of DataFusion's signatures. `picks` says that the result is a value of the first.
+fn sign(
+    function: &impl UDFCoercionExt,
+    args: Vec<Operand>,
+    picks: bool,
+    result: impl Fn(&[FieldRef], &[Operand]) -> EngineResult<FieldRef>,
+) -> Result<Signed> {
+    let types: Vec<_> = args.iter().map(|arg| arg.ty).collect();
+    let undefined = || undefined_function(&function.name().to_lowercase(), &types);
+    let args = each(args, |arg| if arg.string_literal().is_some() { arg.held_like(TEXT) } else { Ok(arg) })?;
+    let fields: Vec<_> = args.iter().map(Operand::field).collect();
+    let wanted = fields_with_udf(&fields, function).map_err(|_| undefined())?;
+    let args = args.into_iter().zip(&wanted).map(|(arg, field)| arg.held_as(field.data_type()));
+    let args = args.collect::<Result<Vec<_>>>()?;
+    let fields: Vec<_> = args.iter().map(Operand::field).collect();
+    let field = result(&fields, &args).map_err(|error| match to_error(error) {
+        error if matches!(error.code, Code::Internal | Code::InvalidQuery) => undefined(),
+        error => error,
+    })?;
+    let result = match args.first() {
+        Some(first) if picks && first.held_as == *field.data_type() => first.with_expr(Expr::default()),
+        _ => Operand::of_field(Expr::default(), &field),
+    };
+    Ok(Signed { args: exprs(args), result })
+}
