@@ -61,7 +61,7 @@ impl Operand {
     }
 
     /// Converts to an Arrow type that one of DataFusion's functions asks for.
-    pub(crate) fn held_as(mut self, held_as: &DataType) -> Result<Self> {
+    pub fn held_as(mut self, held_as: &DataType) -> Result<Self> {
         let to = Type::of_arrow(held_as);
         if to == Type::Nested
             && let Expr::Placeholder(Placeholder { field: field @ None, .. }) = &mut self.expr

@@ -103,10 +103,10 @@ pub fn matches(
     kind: Matching,
     negated: bool,
     pattern: Operand,
-    escape: Option<&str>,
+    escape: Option<Operand>,
 ) -> Result<Operand> {
     let (text, pattern) = texts(text, Operator::LikeMatch, pattern)?;
-    let escape = Operand::text(escape.unwrap_or("\\"));
+    let escape = escape.unwrap_or_else(|| Operand::text("\\"));
     if kind == Matching::SimilarTo {
         let op = if negated { Operator::RegexNotMatch } else { Operator::RegexMatch };
         return binary(text, op, SIMILAR_TO_ESCAPE.bind(vec![pattern, escape])?);

@@ -1,5 +1,6 @@
 //! From a query's syntax tree to an optimized DataFusion plan with PostgreSQL's meaning.
 
+mod bind;
 mod decorrelate;
 mod estimate;
 mod join_order;
@@ -9,14 +10,14 @@ mod rewrite;
 
 use std::sync::Arc;
 
-use amphora_core::{Error, Result, SqlType, ViewDef};
-use amphora_sql::ast;
+use amphora_core::{Result, SqlType, ViewDef};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
-use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
+
+pub use self::bind::{bind_expr, bind_query_into};
 
 /// Looks up the tables and views that a query names.
 pub trait Relations {
@@ -72,22 +73,6 @@ pub struct PrimaryIndex {
 
 /// Tells the optimizer a table's primary index, if it has one.
 pub type PrimaryIndexes<'a> = &'a dyn Fn(&dyn TableProvider) -> Option<PrimaryIndex>;
-
-/// Resolves a query's names and types.
-pub fn bind_query(query: &ast::Query, relations: &dyn Relations, parameters: Parameters, state: &SessionState) -> Result<BoundQuery> {
-    bind_query_into(query, &[], relations, parameters, state)
-}
-
-/// Like [`bind_query`], with an assignment cast to `targets[i]` on each output column that has one.
-/// The caller checks the number of columns.
-pub fn bind_query_into(_query: &ast::Query, _targets: &[Option<Target>], _relations: &dyn Relations, _parameters: Parameters, _state: &SessionState) -> Result<BoundQuery> {
-    Err(Error::unsupported("SELECT"))
-}
-
-/// Binds a default or a check over a table's columns, ready for `create_physical_expr`.
-pub fn bind_expr(_expr: &ast::Expr, _schema: &DFSchema, _state: &SessionState) -> Result<Expr> {
-    Err(Error::unsupported("SELECT"))
-}
 
 /// Rewrites a bound plan, or one built on top of it, into the cheapest equivalent found. The left input of each join is
 /// the side to build. The only subqueries left are uncorrelated `Expr::ScalarSubquery`s, themselves optimized.

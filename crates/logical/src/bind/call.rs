@@ -1,0 +1,270 @@
+//! Calls of scalar, aggregate and set-returning functions.
+
+use amphora_core::{Code, Error, Result};
+use amphora_functions::Operand;
+use amphora_functions::resolve::{self, Signed, element_of, series_list, undefined_function};
+use amphora_functions::types::{BIGINT, INTEGER, exprs};
+use amphora_sql::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, OrderByExpr,
+};
+use datafusion::common::Column;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
+
+use super::query::Order;
+use super::scope::Clause;
+use super::subquery::has_subquery;
+use super::{Binder, Built, keys, refuse, unsupported_syntax};
+
+pub const AGGREGATE_ARGUMENTS: Clause = Clause::plain("the arguments of an aggregate");
+
+/// The result of GROUPING has a bit for each.
+const MAX_GROUPING_ARGUMENTS: usize = 31;
+
+/// The parts of a call.
+pub struct Call<'c> {
+    pub name: String,
+    pub args: Vec<&'c ast::Expr>,
+    pub is_star: bool,
+    pub distinct: bool,
+    pub order: &'c [OrderByExpr],
+    pub within_group: &'c [OrderByExpr],
+    pub filter: Option<&'c ast::Expr>,
+    pub nulls: Option<NullTreatment>,
+}
+
+impl<'c> Call<'c> {
+    fn new(call: &'c ast::Function) -> Result<Self> {
+        let mut parts = Self {
+            name: function_name(&call.name)?,
+            args: Vec::new(),
+            is_star: false,
+            distinct: false,
+            order: &[],
+            within_group: &call.within_group,
+            filter: call.filter.as_deref(),
+            nulls: call.null_treatment.map(Into::into),
+        };
+        let list = match (&call.parameters, &call.args) {
+            (FunctionArguments::None, FunctionArguments::None) => return Ok(parts),
+            (FunctionArguments::None, FunctionArguments::List(list)) => list,
+            _ => return Err(unsupported_syntax(call)),
+        };
+        parts.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        parts.is_star = matches!(list.args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]) && !parts.distinct;
+        if !parts.is_star {
+            parts.args = plain_arguments(&list.args)?;
+        }
+        for clause in &list.clauses {
+            match clause {
+                FunctionArgumentClause::OrderBy(order) => parts.order = order,
+                FunctionArgumentClause::IgnoreOrRespectNulls(nulls) if parts.nulls.is_none() => {
+                    parts.nulls = Some((*nulls).into());
+                }
+                other => return Err(unsupported_syntax(other)),
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Fails if the call has something that only an aggregate may have.
+    pub fn check_not_aggregate(&self) -> Result<()> {
+        let parts = [
+            (self.is_star, "*"),
+            (self.distinct, "DISTINCT"),
+            (!self.order.is_empty(), "ORDER BY"),
+            (!self.within_group.is_empty(), "WITHIN GROUP"),
+            (self.filter.is_some(), "FILTER"),
+        ];
+        match parts.iter().find(|(present, _)| *present) {
+            Some((_, part)) => {
+                Err(wrong_call(format!("{part} specified, but {} is not an aggregate function", self.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub fn wrong_call(message: impl Into<String>) -> Error {
+    Error::new(Code::WrongObjectType, message)
+}
+
+impl Binder<'_> {
+    pub(super) fn call(&self, name: &str, args: Vec<Operand>) -> Result<Operand> {
+        match self.state.scalar_functions().get(name) {
+            Some(function) => resolve::call(function, args),
+            None => Err(undefined_function(name, &args.iter().map(|arg| arg.ty).collect::<Vec<_>>())),
+        }
+    }
+
+    pub(super) fn function_call(&mut self, syntax: &ast::Function) -> Result<Operand> {
+        let call = Call::new(syntax)?;
+        let (name, state) = (call.name.as_str(), self.state);
+        if let Some(window) = &syntax.over {
+            return self.window_call(&call, window);
+        }
+        if state.window_functions().contains_key(name) && call.order.is_empty() {
+            return Err(wrong_call(format!("window function {name} requires an OVER clause")));
+        }
+        if let Some(function) = state.aggregate_functions().get(name).filter(|_| name != "grouping") {
+            return self.aggregate_call(&call, function);
+        }
+        let is_known = state.scalar_functions().contains_key(name) || matches!(name, "grouping" | "unnest");
+        if is_known {
+            call.check_not_aggregate()?;
+            refuse(call.nulls.is_some(), &format!("IGNORE or RESPECT NULLS in {name}"))?;
+        }
+        match name {
+            "grouping" => self.grouping_call(&call),
+            "unnest" | "generate_series" => self.set_call(&call),
+            _ => {
+                let args = self.exprs(call.args)?;
+                self.call(name, args)
+            }
+        }
+    }
+
+    /// The arguments of an aggregate, with or without OVER.
+    pub(super) fn aggregate_arguments(&mut self, call: &Call, function: &AggregateUDF) -> Result<Signed> {
+        let name = &call.name;
+        refuse(
+            call.nulls.is_some() && !function.supports_null_handling_clause(),
+            &format!("IGNORE or RESPECT NULLS in {name}"),
+        )?;
+        if !call.within_group.is_empty() && (!function.supports_within_group_clause() || call.within_group.len() > 1) {
+            return Err(wrong_call(format!("{name} cannot have this WITHIN GROUP")));
+        }
+        let mut args = self.exprs(call.within_group.iter().map(|key| &key.expr).chain(call.args.iter().copied()))?;
+        match (name.as_str(), args.len()) {
+            ("count", 0) if call.is_star => args.push(resolve::number("1")?.convert(BIGINT)?),
+            ("count", 0) => return Err(wrong_call("count(*) must be used to call a parameterless aggregate function")),
+            ("count", 2..) if !call.distinct => {
+                return Err(undefined_function(name, &args.iter().map(|arg| arg.ty).collect::<Vec<_>>()));
+            }
+            _ => {}
+        }
+        resolve::aggregate(function, args)
+    }
+
+    pub(super) fn filter_of(&mut self, call: &Call) -> Result<Option<Box<Expr>>> {
+        call.filter.map(|filter| self.condition(filter, "FILTER").map(Box::new)).transpose()
+    }
+
+    pub(super) fn sort_keys(&mut self, keys: &[OrderByExpr]) -> Result<Vec<SortExpr>> {
+        keys.iter().map(|key| Order::new(0, key)?.by(self.expr(&key.expr)?)).collect()
+    }
+
+    fn aggregate_call(&mut self, call: &Call, function: &std::sync::Arc<AggregateUDF>) -> Result<Operand> {
+        let start = self.outer_references.len();
+        let (mut expr, result) = self.in_clause(AGGREGATE_ARGUMENTS, |binder| {
+            let Signed { args, result } = binder.aggregate_arguments(call, function)?;
+            let order = match call.within_group {
+                [] => binder.sort_keys(call.order)?,
+                [key, ..] => vec![Order::new(0, key)?.by_expr(args[0].clone())],
+            };
+            let filter = binder.filter_of(call)?;
+            let call = AggregateFunction::new_udf(function.clone(), args, call.distinct, filter, order, call.nulls);
+            Ok((Expr::AggregateFunction(call), result))
+        })?;
+
+        // An aggregate belongs to the innermost query whose columns it uses.
+        let innermost = self.levels.len() - 1;
+        let outer = self.outer_references[start..].iter().map(|(level, _)| *level).max();
+        let owner = outer.filter(|_| !expr.any_column_refs()).unwrap_or(innermost);
+        if owner < innermost {
+            refuse(has_subquery(&expr), "a subquery in an aggregate of an outer query")?;
+            let own: Vec<_> = self.outer_references.extract_if(start.., |(level, _)| *level == owner).collect();
+            let lowered = expr.transform_up(|node| match &node {
+                Expr::OuterReferenceColumn(_, column) if own.iter().any(|(_, reference)| *reference == node) => {
+                    Ok(Transformed::yes(column.clone().into()))
+                }
+                _ => Ok(Transformed::no(node)),
+            });
+            expr = lowered.built()?.data;
+        }
+        let level = &self.levels[owner];
+        if level.clause.name == AGGREGATE_ARGUMENTS.name
+            || expr.column_refs().into_iter().any(|used| level.computes(used))
+        {
+            return Err(Error::new(Code::Grouping, "aggregate function calls cannot be nested"));
+        }
+        if !level.clause.aggregates {
+            return Err(Error::new(
+                Code::Grouping,
+                format!("aggregate functions are not allowed in {}", level.clause.name),
+            ));
+        }
+        let column = self.new_column(&call.name);
+        let column = result_of(expr, column, &mut self.levels[owner].aggregates);
+        self.reference(owner, result.with_expr(column)).canonical()
+    }
+
+    fn grouping_call(&mut self, call: &Call) -> Result<Operand> {
+        let clause = self.level().clause;
+        if !clause.aggregates {
+            return Err(Error::new(Code::Grouping, format!("grouping operations are not allowed in {}", clause.name)));
+        }
+        if !(1..=MAX_GROUPING_ARGUMENTS).contains(&call.args.len()) {
+            return Err(Error::new(
+                Code::Syntax,
+                format!("GROUPING must have 1 to {MAX_GROUPING_ARGUMENTS} arguments"),
+            ));
+        }
+        let args = exprs(self.exprs(call.args.iter().copied())?);
+        let column = self.new_column("grouping");
+        Ok(Operand::typed(result_of(args, column, &mut self.level().groupings), INTEGER))
+    }
+
+    fn set_call(&mut self, call: &Call) -> Result<Operand> {
+        let clause = self.level().clause;
+        if !clause.sets {
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("set-returning functions are not allowed in {}", clause.name),
+            ));
+        }
+        let inner = Clause { name: "the arguments of another", sets: false, ..clause };
+        let mut args = self.in_clause(inner, |binder| binder.exprs(call.args.iter().copied()))?;
+        let array = match call.name.as_str() {
+            "generate_series" => series_list(args)?,
+            _ if args.len() == 1 => args.remove(0),
+            name => return Err(undefined_function(name, &args.iter().map(|arg| arg.ty).collect::<Vec<_>>())),
+        };
+        let mut sets = std::mem::take(&mut self.level().sets);
+        let element = self.element(&call.name, array, &mut sets);
+        self.level().sets = sets;
+        element
+    }
+
+    /// Adds an array to those that are to be unnested, and gives its element.
+    pub(super) fn element(&mut self, name: &str, array: Operand, sets: &mut Vec<(Column, Expr)>) -> Result<Operand> {
+        let element = element_of(&array).ok_or_else(|| undefined_function(name, &[array.ty]))?;
+        element.with_expr(result_of(array.expr, self.new_column(name), sets)).canonical()
+    }
+}
+
+/// The column for a call's result. Equal calls share one.
+pub fn result_of<C: PartialEq>(call: C, new: Column, calls: &mut Vec<(Column, C)>) -> Expr {
+    let position = calls.iter().position(|(_, known)| *known == call).unwrap_or_else(|| {
+        calls.push((new, call));
+        calls.len() - 1
+    });
+    calls[position].0.clone().into()
+}
+
+pub fn function_name(name: &ast::ObjectName) -> Result<String> {
+    let parts = keys(name)?;
+    Ok(match &parts[..] {
+        [schema, name] if schema == "pg_catalog" => name.clone(),
+        _ => parts.join("."),
+    })
+}
+
+pub fn plain_arguments(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    let plain = |arg| match arg {
+        &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(expr),
+        other => Err(Error::unsupported(format_args!("the argument \"{other}\""))),
+    };
+    args.iter().map(plain).collect()
+}

@@ -1,0 +1,358 @@
+//! Expressions. `amphora_functions` knows what each operator means for each type.
+
+use amphora_core::{Code, Error, Result};
+use amphora_functions::Operand;
+use amphora_functions::resolve::{self, Matching, binary, condition};
+use amphora_functions::types::{Family, INTEGER};
+use amphora_sql::ast::{
+    self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Subscript, TrimWhereField, UnaryOperator,
+};
+use datafusion::logical_expr::expr::SetQuantifier;
+use datafusion::logical_expr::{Expr, Operator};
+use recursive::recursive;
+
+use super::literal::{cast, scalar_type, signed_number};
+use super::query::unbracketed;
+use super::{Binder, key, refuse, unsupported_syntax};
+
+impl Binder<'_> {
+    /// An expression of which it only matters whether it is true.
+    #[recursive]
+    pub(super) fn condition(&mut self, expr: &ast::Expr, place: &str) -> Result<Expr> {
+        match unbracketed(expr) {
+            ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+                Ok(self.condition(left, "AND")?.and(self.condition(right, "AND")?))
+            }
+            ast::Expr::InSubquery { expr, subquery, negated: false } if let Some(row) = row_of(expr) => {
+                Ok(self.row_in_subquery(row, subquery)?.found)
+            }
+            _ => condition(self.expr(expr)?, place),
+        }
+    }
+
+    pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Operand>> {
+        exprs.into_iter().map(|expr| self.expr(expr)).collect()
+    }
+
+    #[recursive]
+    pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Operand> {
+        use ast::Expr as E;
+        self.spend(0, 1)?;
+        match expr {
+            E::Nested(inner) => self.expr(inner),
+            E::Identifier(name) => self.identifier(name),
+            E::CompoundIdentifier(parts) => self.column(&parts.iter().map(key).collect::<Vec<_>>()),
+            E::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
+            E::Value(literal) => self.literal(&literal.value),
+            E::TypedString(typed) => cast(self.literal(&typed.value.value)?, &typed.data_type),
+            E::Interval(interval) => self.interval(interval),
+            E::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, .. } => {
+                cast(self.expr(expr)?, data_type)
+            }
+            E::Cast { expr, data_type, .. } => self.expr(expr)?.try_cast(scalar_type(data_type)?),
+            E::UnaryOp { .. } if let Some(digits) = signed_number(expr) => resolve::number(&digits),
+            E::UnaryOp { op, expr } => self.unary(op, expr),
+            E::BinaryOp { left, op, right } => self.binary(left, op, right),
+            E::Case { operand, conditions, else_result, .. } => {
+                let subject = operand.as_ref().map(|subject| self.expr(subject)).transpose()?;
+                let tests = self.exprs(conditions.iter().map(|branch| &branch.condition))?;
+                let results =
+                    self.exprs(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()))?;
+                resolve::choice(subject, tests, results)
+            }
+            E::Function(call) => self.function_call(call),
+            E::Subquery(query) => self.scalar_subquery(query),
+            _ => self.test(expr),
+        }
+    }
+
+    /// The predicates that are written with keywords.
+    fn test(&mut self, expr: &ast::Expr) -> Result<Operand> {
+        use ast::Expr as E;
+        let mut truth =
+            |value, place, test: fn(Expr) -> Expr| Ok(Operand::boolean(test(condition(self.expr(value)?, place)?)));
+        match expr {
+            E::IsTrue(value) => truth(value, "IS TRUE", Expr::is_true),
+            E::IsNotTrue(value) => truth(value, "IS NOT TRUE", Expr::is_not_true),
+            E::IsFalse(value) => truth(value, "IS FALSE", Expr::is_false),
+            E::IsNotFalse(value) => truth(value, "IS NOT FALSE", Expr::is_not_false),
+            E::IsUnknown(value) => truth(value, "IS UNKNOWN", Expr::is_null),
+            E::IsNotUnknown(value) => truth(value, "IS NOT UNKNOWN", Expr::is_not_null),
+            E::IsNull(value) => self.of_each_field(value, Expr::is_null),
+            E::IsNotNull(value) => self.of_each_field(value, Expr::is_not_null),
+            E::IsDistinctFrom(left, right) => self.comparison(left, Operator::IsDistinctFrom, right),
+            E::IsNotDistinctFrom(left, right) => self.comparison(left, Operator::IsNotDistinctFrom, right),
+            E::Between { expr, negated, low, high } => {
+                let (from, join, to) = match negated {
+                    false => (Operator::GtEq, Operator::And, Operator::LtEq),
+                    true => (Operator::Lt, Operator::Or, Operator::Gt),
+                };
+                binary(self.comparison(expr, from, low)?, join, self.comparison(expr, to, high)?)
+            }
+            E::InList { expr, list, negated } if row_of(expr).is_some() => {
+                let tests = list.iter().map(|row| Ok(self.comparison(expr, Operator::Eq, row)?.expr));
+                Ok(negated_if(*negated, balanced(tests.collect::<Result<_>>()?, Expr::or)))
+            }
+            E::InList { expr, list, negated } => resolve::in_list(self.expr(expr)?, self.exprs(list)?, *negated),
+            E::InSubquery { expr, subquery, negated } => self.in_subquery(expr, subquery, *negated),
+            E::Exists { subquery, negated } => self.exists(subquery, *negated),
+            E::AnyOp { left, compare_op, right, .. } => self.quantified(left, compare_op, SetQuantifier::Any, right),
+            E::AllOp { left, compare_op, right } => self.quantified(left, compare_op, SetQuantifier::All, right),
+            E::Like { negated, expr, pattern, escape_char, .. } => {
+                self.matches(expr, Matching::Like, *negated, pattern, escape_char.as_ref())
+            }
+            E::ILike { negated, expr, pattern, escape_char, .. } => {
+                self.matches(expr, Matching::ILike, *negated, pattern, escape_char.as_ref())
+            }
+            E::SimilarTo { negated, expr, pattern, escape_char } => {
+                self.matches(expr, Matching::SimilarTo, *negated, pattern, escape_char.as_ref())
+            }
+            E::RLike { negated, expr, pattern, .. } => {
+                let op = if *negated { Operator::RegexNotMatch } else { Operator::RegexMatch };
+                binary(self.expr(expr)?, op, self.expr(pattern)?)
+            }
+            _ => self.special_call(expr),
+        }
+    }
+
+    /// The functions that have a syntax of their own.
+    fn special_call(&mut self, expr: &ast::Expr) -> Result<Operand> {
+        use ast::Expr as E;
+        const WHOLE: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        let (name, args): (_, Vec<&ast::Expr>) = match expr {
+            E::Extract { field, expr, .. } => {
+                let args = vec![Operand::text(field.to_string()), self.expr(expr)?];
+                return self.call("extract", args);
+            }
+            E::Substring { expr, substring_from: None, substring_for: Some(length), .. } => {
+                let args = vec![self.expr(expr)?, resolve::number("1")?, self.expr(length)?];
+                return self.call("substr", args);
+            }
+            E::Substring { expr, substring_from, substring_for, shorthand, .. } => {
+                let args = [expr].into_iter().chain(substring_from).chain(substring_for);
+                (if *shorthand { "substr" } else { "substring" }, args.map(AsRef::as_ref).collect())
+            }
+            E::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    Some(TrimWhereField::Both) | None => "btrim",
+                };
+                (
+                    name,
+                    [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten()).collect(),
+                )
+            }
+            E::Overlay { expr, overlay_what, overlay_from, overlay_for } => (
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(AsRef::as_ref).collect(),
+            ),
+            E::Position { expr, r#in } => ("strpos", vec![r#in, expr]),
+            E::AtTimeZone { timestamp, time_zone } => ("timezone", vec![time_zone, timestamp]),
+            E::Ceil { expr, field } if *field == WHOLE => ("ceil", vec![expr]),
+            E::Floor { expr, field } if *field == WHOLE => ("floor", vec![expr]),
+            E::Array(array) => ("make_array", array.elem.iter().collect()),
+            E::Tuple(fields) => ("struct", fields.iter().collect()),
+            E::Collate { .. } => return Err(Error::unsupported("COLLATE")),
+            _ => return Err(unsupported_syntax(expr)),
+        };
+        let args = self.exprs(args)?;
+        self.call(name, args)
+    }
+
+    fn identifier(&mut self, ident: &ast::Ident) -> Result<Operand> {
+        let name = key(ident);
+        match self.unqualified(&name)? {
+            Some(column) => Ok(column),
+            None if ident.quote_style.is_none() && matches!(&*name, "current_schema" | "current_role") => {
+                self.call(&name, Vec::new())
+            }
+            None if ident.quote_style.is_none() && name == "default" => {
+                Err(Error::new(Code::Syntax, "DEFAULT is not allowed in this context"))
+            }
+            None => Err(Error::new(Code::UndefinedColumn, format!("column \"{name}\" does not exist"))),
+        }
+    }
+
+    fn column(&mut self, parts: &[String]) -> Result<Operand> {
+        let (name, table) = parts.split_last().ok_or_else(|| Error::internal("a column has no name"))?;
+        self.qualified(table, name)
+    }
+
+    /// Subscripts, which may follow a qualified name.
+    fn access(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Operand> {
+        let mut parts = Vec::new();
+        if let ast::Expr::Identifier(first) = root {
+            parts.push(key(first));
+            while let [AccessExpr::Dot(ast::Expr::Identifier(part)), rest @ ..] = chain {
+                parts.push(key(part));
+                chain = rest;
+            }
+        }
+        let mut value = if parts.len() > 1 { self.column(&parts) } else { self.expr(root) }?;
+        for access in chain {
+            let (name, bounds) = match access {
+                AccessExpr::Subscript(Subscript::Index { index }) => ("array_element", vec![index]),
+                AccessExpr::Subscript(Subscript::Slice {
+                    lower_bound: Some(from),
+                    upper_bound: Some(to),
+                    stride: None,
+                }) => ("array_slice", vec![from, to]),
+                other => return Err(unsupported_syntax(other)),
+            };
+            let mut args = vec![value];
+            for bound in self.exprs(bounds)? {
+                // DataFusion counts a negative subscript from the end, where PostgreSQL finds nothing.
+                let bound = bound.convert(INTEGER)?;
+                let is_negative = binary(bound.clone(), Operator::Lt, resolve::number("0")?)?;
+                args.push(resolve::choice(None, vec![is_negative], vec![resolve::number("0")?, bound])?);
+            }
+            value = self.call(name, args)?;
+        }
+        Ok(value)
+    }
+
+    fn unary(&mut self, op: &UnaryOperator, operand: &ast::Expr) -> Result<Operand> {
+        let value = self.expr(operand)?;
+        match op {
+            UnaryOperator::Not => Ok(Operand::boolean(!condition(value, "NOT")?)),
+            UnaryOperator::Minus => resolve::negate(value),
+            UnaryOperator::Plus if matches!(value.ty.family(), Family::Number | Family::Untyped) => Ok(value),
+            UnaryOperator::BitwiseNot if value.ty.is_integer() => {
+                let ones = resolve::number("-1")?.convert(value.ty)?;
+                binary(value, Operator::BitwiseXor, ones)
+            }
+            UnaryOperator::PGAbs => self.call("abs", vec![value]),
+            UnaryOperator::PGSquareRoot => self.call("sqrt", vec![value]),
+            UnaryOperator::PGCubeRoot => self.call("cbrt", vec![value]),
+            _ => {
+                let message = format!("operator does not exist: {op} {}", value.ty.postgres_name());
+                Err(Error::new(Code::UndefinedFunction, message))
+            }
+        }
+    }
+
+    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Operand> {
+        use BinaryOperator as B;
+        if let Some(op) = comparison_operator(op) {
+            return self.comparison(left, op, right);
+        }
+        let (left, right) = (self.expr(left)?, self.expr(right)?);
+        let operator = match op {
+            B::And => Operator::And,
+            B::Or => Operator::Or,
+            B::Plus => Operator::Plus,
+            B::Minus => Operator::Minus,
+            B::Multiply => Operator::Multiply,
+            B::Divide => Operator::Divide,
+            B::Modulo => Operator::Modulo,
+            B::StringConcat => Operator::StringConcat,
+            B::BitwiseAnd => Operator::BitwiseAnd,
+            B::BitwiseOr => Operator::BitwiseOr,
+            B::PGBitwiseXor => Operator::BitwiseXor,
+            B::PGBitwiseShiftLeft => Operator::BitwiseShiftLeft,
+            B::PGBitwiseShiftRight => Operator::BitwiseShiftRight,
+            B::PGRegexMatch => Operator::RegexMatch,
+            B::PGRegexIMatch => Operator::RegexIMatch,
+            B::PGRegexNotMatch => Operator::RegexNotMatch,
+            B::PGRegexNotIMatch => Operator::RegexNotIMatch,
+            B::PGLikeMatch | B::PGNotLikeMatch => {
+                return resolve::matches(left, Matching::Like, *op == B::PGNotLikeMatch, right, None);
+            }
+            B::PGILikeMatch | B::PGNotILikeMatch => {
+                return resolve::matches(left, Matching::ILike, *op == B::PGNotILikeMatch, right, None);
+            }
+            B::PGExp => return self.call("power", vec![left, right]),
+            B::PGStartsWith => return self.call("starts_with", vec![left, right]),
+            B::AtArrow => return self.call("array_has_all", vec![left, right]),
+            B::ArrowAt => return self.call("array_has_all", vec![right, left]),
+            B::PGOverlap => return self.call("array_has_any", vec![left, right]),
+            _ => return Err(Error::unsupported(format_args!("the {op} operator"))),
+        };
+        binary(left, operator, right)
+    }
+
+    /// Two rows are compared field by field.
+    #[recursive]
+    fn comparison(&mut self, left: &ast::Expr, op: Operator, right: &ast::Expr) -> Result<Operand> {
+        let (Some(left), Some(right)) = (row_of(left), row_of(right)) else {
+            refuse(row_of(left).or(row_of(right)).is_some(), "comparing a row with anything but another written out")?;
+            return binary(self.expr(left)?, op, self.expr(right)?);
+        };
+        if left.len() != right.len() || left.is_empty() {
+            return Err(Error::new(Code::Syntax, "unequal number of entries in row expressions"));
+        }
+        let mut each = |op, fields: usize| -> Result<Vec<Expr>> {
+            left.iter()
+                .zip(right)
+                .take(fields)
+                .map(|(left, right)| Ok(self.comparison(left, op, right)?.expr))
+                .collect()
+        };
+        let (tests, last) = (each(op, left.len())?, left.len() - 1);
+        Ok(Operand::boolean(match op {
+            Operator::Eq | Operator::IsNotDistinctFrom => balanced(tests, Expr::and),
+            Operator::NotEq | Operator::IsDistinctFrom => balanced(tests, Expr::or),
+            _ => {
+                refuse(left.len() > MAX_ORDERED_FIELDS, "ordering rows of so many fields")?;
+                let strict = if matches!(op, Operator::Lt | Operator::LtEq) { Operator::Lt } else { Operator::Gt };
+                let leading = each(strict, last)?.into_iter().zip(each(Operator::Eq, last)?);
+                leading.rev().fold(tests[last].clone(), |rest, (decides, ties)| decides.or(ties.and(rest)))
+            }
+        }))
+    }
+
+    fn of_each_field(&mut self, value: &ast::Expr, test: fn(Expr) -> Expr) -> Result<Operand> {
+        let fields = self.exprs(row_of(value).unwrap_or(std::slice::from_ref(value)))?;
+        Ok(Operand::boolean(balanced(fields.into_iter().map(|field| test(field.expr)).collect(), Expr::and)))
+    }
+
+    fn matches(
+        &mut self,
+        text: &ast::Expr,
+        kind: Matching,
+        negated: bool,
+        pattern: &ast::Expr,
+        escape: Option<&ast::ValueWithSpan>,
+    ) -> Result<Operand> {
+        let escape = escape.map(|escape| self.literal(&escape.value)).transpose()?;
+        resolve::matches(self.expr(text)?, kind, negated, self.expr(pattern)?, escape)
+    }
+}
+
+/// Each field makes the comparison deeper.
+const MAX_ORDERED_FIELDS: usize = 256;
+
+pub fn comparison_operator(op: &BinaryOperator) -> Option<Operator> {
+    Some(match op {
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        BinaryOperator::GtEq => Operator::GtEq,
+        BinaryOperator::Spaceship => Operator::IsNotDistinctFrom,
+        _ => return None,
+    })
+}
+
+/// The fields of `(a, b)`.
+pub fn row_of(expr: &ast::Expr) -> Option<&[ast::Expr]> {
+    match unbracketed(expr) {
+        ast::Expr::Tuple(fields) => Some(fields),
+        _ => None,
+    }
+}
+
+pub fn negated_if(negated: bool, test: Expr) -> Operand {
+    Operand::boolean(if negated { !test } else { test })
+}
+
+/// Joins tests in a tree of the least height.
+pub fn balanced(mut tests: Vec<Expr>, join: fn(Expr, Expr) -> Expr) -> Expr {
+    if tests.len() <= 1 {
+        return tests.pop().unwrap_or_default();
+    }
+    let rest = tests.split_off(tests.len() / 2);
+    join(balanced(tests, join), balanced(rest, join))
+}

@@ -1,0 +1,164 @@
+//! Subqueries within expressions, and comparisons with ANY or ALL.
+
+use amphora_core::{Code, Error, Result};
+use amphora_functions::Operand;
+use amphora_functions::resolve::{array_of, binary, choice, comparable, element_of, elements, in_list};
+use amphora_functions::types::BOOLEAN;
+use amphora_sql::ast::{self, BinaryOperator};
+use datafusion::common::Spans;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, Operator, Subquery};
+
+use super::expr::{balanced, comparison_operator, negated_if, row_of};
+use super::query::unbracketed;
+use super::rows::{Named, Plan, Rows, filter};
+use super::scope::{Clause, Scope};
+use super::{Binder, refuse};
+
+/// Whether some row of a subquery equals a given one, and whether some row might but for NULLs.
+pub struct RowSearch {
+    pub found: Expr,
+    unknown: Expr,
+}
+
+impl Binder<'_> {
+    /// `start` is how many outer references there were before the plan was bound.
+    fn subquery(&self, plan: Plan, start: usize) -> Subquery {
+        Subquery { subquery: plan, outer_ref_columns: self.outer_references_since(start), spans: Spans::new() }
+    }
+
+    pub(super) fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Operand> {
+        let start = self.outer_references.len();
+        let rows = self.query(query)?;
+        if rows.columns.len() != 1 {
+            return Err(Error::new(Code::Syntax, "subquery must return only one column"));
+        }
+        let Rows { plan, columns } = self.project(rows)?;
+        Ok(columns[0].value.with_expr(Expr::ScalarSubquery(self.subquery(plan, start))))
+    }
+
+    pub(super) fn exists(&mut self, query: &ast::Query, negated: bool) -> Result<Operand> {
+        let start = self.outer_references.len();
+        let rows = self.query(query)?;
+        let plan = self.project(rows)?.plan;
+        Ok(Operand::boolean(Expr::Exists(Exists { subquery: self.subquery(plan, start), negated })))
+    }
+
+    pub(super) fn in_subquery(&mut self, value: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Operand> {
+        if let Some(row) = row_of(value) {
+            let RowSearch { found, unknown } = self.row_in_subquery(row, query)?;
+            return Ok(negated_if(negated, found.or(Operand::null().convert(BOOLEAN)?.expr.and(unknown))));
+        }
+        let (value, subquery) = self.comparable_subquery(value, Operator::Eq, query)?;
+        Ok(Operand::boolean(Expr::InSubquery(InSubquery::new(value, subquery, negated))))
+    }
+
+    pub(super) fn row_in_subquery(&mut self, row: &[ast::Expr], query: &ast::Query) -> Result<RowSearch> {
+        let start = self.outer_references.len();
+        let fields = self.within(Scope::default(), Clause::plain("a row before IN"), |binder| binder.exprs(row))?;
+        let rows = self.query(query)?;
+        check_width(&rows, fields.len())?;
+        let Rows { plan, columns } = self.project(rows)?;
+        let equal = |(column, field): (Named, Operand)| Ok(binary(column.value, Operator::Eq, field)?.expr);
+        let equal = balanced(columns.into_iter().zip(fields).map(equal).collect::<Result<_>>()?, Expr::and);
+        let exists = |condition| -> Result<Expr> {
+            let subquery = self.subquery(filter(plan.clone(), Some(condition))?, start);
+            Ok(Expr::Exists(Exists { subquery, negated: false }))
+        };
+        Ok(RowSearch { found: exists(equal.clone())?, unknown: exists(equal.is_null())? })
+    }
+
+    /// A value and a subquery of one column, in one type.
+    fn comparable_subquery(
+        &mut self,
+        value: &ast::Expr,
+        op: Operator,
+        query: &ast::Query,
+    ) -> Result<(Box<Expr>, Subquery)> {
+        let value = self.expr(value)?;
+        let start = self.outer_references.len();
+        let mut rows = self.query(query)?;
+        check_width(&rows, 1)?;
+        let Named { name, value: column } = rows.columns.remove(0);
+        let (value, mut column) = comparable(value, op, vec![column.canonical()?])?;
+        // A comparison may need more digits than any column type has, so the value is projected as it is held.
+        let column = column.remove(0).expr;
+        let column = if column.try_as_col().is_some() { column } else { column.alias(self.new_column(&name).name) };
+        let plan = super::rows::projection(rows.plan, vec![column])?;
+        Ok((Box::new(value.expr), self.subquery(plan, start)))
+    }
+
+    pub(super) fn quantified(
+        &mut self,
+        left: &ast::Expr,
+        op: &BinaryOperator,
+        quantifier: SetQuantifier,
+        right: &ast::Expr,
+    ) -> Result<Operand> {
+        let is_all = quantifier == SetQuantifier::All;
+        let op = comparison_operator(op)
+            .filter(|op| *op != Operator::IsNotDistinctFrom)
+            .ok_or_else(|| Error::unsupported(format_args!("the {op} operator before ANY or ALL")))?;
+        let is_membership = op == if is_all { Operator::NotEq } else { Operator::Eq };
+        if let ast::Expr::Subquery(query) = unbracketed(right) {
+            if is_membership {
+                return self.in_subquery(left, query, is_all);
+            }
+            refuse(row_of(left).is_some(), "a row before ANY or ALL")?;
+            let (expr, subquery) = self.comparable_subquery(left, op, query)?;
+            return Ok(Operand::boolean(Expr::SetComparison(SetComparison { expr, subquery, op, quantifier })));
+        }
+        let (value, array) = (self.expr(left)?, self.expr(right)?);
+        match elements(&array)? {
+            Some(elements) if elements.is_empty() => Ok(Operand::constant(is_all.into())),
+            Some(elements) if is_membership => in_list(value, elements, is_all),
+            Some(elements) => {
+                let tests = elements.into_iter().map(|element| Ok(binary(value.clone(), op, element)?.expr));
+                Ok(Operand::boolean(balanced(tests.collect::<Result<_>>()?, if is_all { Expr::and } else { Expr::or })))
+            }
+            None if is_membership => Ok(negated_if(is_all, self.in_array(value, array)?.expr)),
+            None => Err(Error::unsupported(format_args!("{op} ANY or ALL over an array that is not written out"))),
+        }
+    }
+
+    /// As with IN, a value that is not found may yet be one of the NULLs.
+    fn in_array(&mut self, value: Operand, array: Operand) -> Result<Operand> {
+        let value = match element_of(&array) {
+            Some(element) if value.ty == amphora_functions::Type::Untyped => value.convert(element.ty)?,
+            Some(_) => value,
+            None if array.held_as.is_null() => value.canonical()?,
+            None => return Err(Error::new(Code::WrongObjectType, "ANY or ALL requires an array or a subquery")),
+        };
+        let array = if array.held_as.is_null() { array_of(array, value.ty.plain())? } else { array };
+        let null = Operand::null().held_as(&value.held_as)?;
+        let first_null = self.call("array_position", vec![array.clone(), null])?;
+        let unknown = Operand::null().convert(BOOLEAN)?.expr.and(first_null.expr.is_not_null());
+        let found = self.call("array_has", vec![array.clone(), value])?.expr.or(unknown);
+        let length = self.call("cardinality", vec![array])?;
+        let is_empty = binary(length, Operator::Eq, amphora_functions::resolve::number("0")?)?;
+        choice(None, vec![is_empty], vec![Operand::constant(false.into()), Operand::boolean(found)])
+    }
+}
+
+fn check_width(rows: &Rows, wanted: usize) -> Result<()> {
+    match rows.columns.len().cmp(&wanted) {
+        std::cmp::Ordering::Equal => Ok(()),
+        std::cmp::Ordering::Less => Err(Error::new(Code::Syntax, "subquery has too few columns")),
+        std::cmp::Ordering::Greater => Err(Error::new(Code::Syntax, "subquery has too many columns")),
+    }
+}
+
+pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery)
+        | Expr::Exists(Exists { subquery, .. })
+        | Expr::InSubquery(InSubquery { subquery, .. })
+        | Expr::SetComparison(SetComparison { subquery, .. }) => Some(subquery),
+        _ => None,
+    }
+}
+
+pub fn has_subquery(expr: &Expr) -> bool {
+    matches!(expr.exists(|node| Ok(subquery_of(node).is_some())), Ok(true))
+}

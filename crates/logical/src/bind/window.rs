@@ -1,0 +1,217 @@
+//! Window functions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use amphora_core::{Code, Error, Result};
+use amphora_functions::resolve::{self, Signed, sort_key, undefined_function};
+use amphora_functions::types::{BIGINT, Family, INTERVAL};
+use amphora_functions::{Operand, Type};
+use amphora_sql::ast::{self, NamedWindowDefinition, NamedWindowExpr, WindowFrameUnits, WindowSpec, WindowType};
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::expr::{WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, SortExpr, Window, WindowFrame, WindowFrameBound, WindowFunctionDefinition,
+};
+
+use super::call::{AGGREGATE_ARGUMENTS, Call, result_of, wrong_call};
+use super::query::Order;
+use super::rows::Plan;
+use super::scope::Clause;
+use super::{Binder, Built, key, refuse};
+
+/// A query's WINDOW clause, with each definition written out in full.
+#[derive(Debug, Default)]
+pub struct Windows(HashMap<String, WindowSpec>);
+
+impl Windows {
+    pub fn new(definitions: &[NamedWindowDefinition]) -> Result<Self> {
+        let mut windows = Self::default();
+        for NamedWindowDefinition(name, definition) in definitions {
+            let spec = match definition {
+                NamedWindowExpr::NamedWindow(other) => windows.named(other)?.clone(),
+                NamedWindowExpr::WindowSpec(spec) => windows.in_full(spec)?,
+            };
+            if windows.0.insert(key(name), spec).is_some() {
+                return Err(invalid(format!("window \"{}\" is already defined", key(name))));
+            }
+        }
+        Ok(windows)
+    }
+
+    fn named(&self, name: &ast::Ident) -> Result<&WindowSpec> {
+        let missing = || Error::new(Code::UndefinedObject, format!("window \"{}\" does not exist", key(name)));
+        self.0.get(&key(name)).ok_or_else(missing)
+    }
+
+    fn in_full(&self, spec: &WindowSpec) -> Result<WindowSpec> {
+        let Some(name) = &spec.window_name else { return Ok(spec.clone()) };
+        let (base, name) = (self.named(name)?, key(name));
+        if !spec.partition_by.is_empty() {
+            return Err(invalid(format!("cannot override PARTITION BY clause of window \"{name}\"")));
+        } else if !spec.order_by.is_empty() && !base.order_by.is_empty() {
+            return Err(invalid(format!("cannot override ORDER BY clause of window \"{name}\"")));
+        } else if base.window_frame.is_some() {
+            return Err(invalid(format!("cannot copy window \"{name}\" because it has a frame clause")));
+        }
+        let order_by = [&base.order_by[..], &spec.order_by].concat();
+        Ok(WindowSpec { order_by, window_frame: spec.window_frame.clone(), ..base.clone() })
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn window_call(&mut self, call: &Call, window: &WindowType) -> Result<Operand> {
+        let clause = self.level().clause;
+        if clause.name == AGGREGATE_ARGUMENTS.name {
+            return Err(Error::new(Code::Grouping, "aggregate function calls cannot contain window function calls"));
+        } else if !clause.windows {
+            return Err(invalid(format!("window functions are not allowed in {}", clause.name)));
+        }
+        refuse(!call.order.is_empty() || !call.within_group.is_empty(), "an ordered aggregate with OVER")?;
+        let spec = match window {
+            WindowType::NamedWindow(name) => self.level().named_windows.named(name)?.clone(),
+            WindowType::WindowSpec(spec) => self.level().named_windows.in_full(spec)?,
+        };
+        let inner = Clause { aggregates: clause.aggregates, ..Clause::plain("a call of another") };
+        let (expr, result) = self.in_clause(inner, |binder| {
+            let (fun, Signed { args, result }) = binder.window_function(call)?;
+            let partition_by = binder.exprs(&spec.partition_by)?.into_iter().map(|key| Ok(sort_key(key)?.expr));
+            let partition_by = partition_by.collect::<Result<_>>()?;
+            let keys = binder.exprs(spec.order_by.iter().map(|key| &key.expr))?;
+            let window_frame = binder.frame(spec.window_frame.as_ref(), &keys)?;
+            let order_by = spec.order_by.iter().zip(keys).map(|(key, value)| Order::new(0, key)?.by(value));
+            let params = WindowFunctionParams {
+                args,
+                partition_by,
+                order_by: order_by.collect::<Result<_>>()?,
+                window_frame,
+                filter: binder.filter_of(call)?,
+                null_treatment: call.nulls,
+                distinct: call.distinct,
+            };
+            Ok((Expr::from(WindowFunction { fun, params }), result))
+        })?;
+        let column = self.new_column(&call.name);
+        let level = self.level();
+        if level.windows.iter().chain(&level.sets).any(|(other, _)| expr.column_refs().contains(other)) {
+            return Err(invalid("window function calls cannot be nested"));
+        }
+        result.with_expr(result_of(expr, column, &mut level.windows)).canonical()
+    }
+
+    fn window_function(&mut self, call: &Call) -> Result<(WindowFunctionDefinition, Signed)> {
+        let (name, state) = (call.name.as_str(), self.state);
+        if let Some(function) = state.window_functions().get(name) {
+            call.check_not_aggregate()?;
+            let skips_nulls = matches!(name, "lag" | "lead" | "first_value" | "last_value" | "nth_value");
+            refuse(call.nulls.is_some() && !skips_nulls, &format!("IGNORE or RESPECT NULLS in {name}"))?;
+            return Ok((function.clone().into(), resolve::window(function, self.exprs(call.args.iter().copied())?)?));
+        }
+        if let Some(function) = state.aggregate_functions().get(name).filter(|_| name != "grouping") {
+            return Ok((function.clone().into(), self.aggregate_arguments(call, function)?));
+        }
+        if state.scalar_functions().contains_key(name) {
+            return Err(wrong_call(format!(
+                "OVER specified, but {name} is not a window function nor an aggregate function"
+            )));
+        }
+        let types: Vec<_> = self.exprs(call.args.iter().copied())?.iter().map(|arg| arg.ty).collect();
+        Err(undefined_function(name, &types))
+    }
+
+    fn frame(&mut self, frame: Option<&ast::WindowFrame>, keys: &[Operand]) -> Result<WindowFrame> {
+        use ast::WindowFrameBound::{CurrentRow, Following, Preceding};
+        let Some(frame) = frame else { return Ok(WindowFrame::new((!keys.is_empty()).then_some(false))) };
+        let (start, end) = (&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&CurrentRow));
+        match (start, end) {
+            (Following(None), _) => return Err(invalid("frame start cannot be UNBOUNDED FOLLOWING")),
+            (_, Preceding(None)) => return Err(invalid("frame end cannot be UNBOUNDED PRECEDING")),
+            (CurrentRow | Following(_), Preceding(_)) | (Following(_), CurrentRow) => {
+                return Err(invalid("a frame cannot end on an earlier side of the current row than it starts"));
+            }
+            _ if keys.is_empty() && frame.units == WindowFrameUnits::Groups => {
+                return Err(invalid("GROUPS mode requires an ORDER BY clause"));
+            }
+            _ => {}
+        }
+        let mut offset = |offset: &Option<Box<ast::Expr>>| match offset {
+            Some(offset) => frame_offset(self.expr(offset)?, frame.units, keys),
+            None => Ok(ScalarValue::UInt64(None)),
+        };
+        let mut bound = |bound: &ast::WindowFrameBound| match bound {
+            CurrentRow => Ok(WindowFrameBound::CurrentRow),
+            Preceding(rows) => offset(rows).map(WindowFrameBound::Preceding),
+            Following(rows) => offset(rows).map(WindowFrameBound::Following),
+        };
+        let (start, end) = (bound(start)?, bound(end)?);
+        // Without an order, every row is a peer of every other.
+        Ok(match frame.units {
+            WindowFrameUnits::Range if keys.is_empty() => WindowFrame::new(None),
+            units => WindowFrame::new_bounds(units.into(), start, end),
+        })
+    }
+
+    /// Adds each row's number within its partition, as a BIGINT.
+    pub(super) fn numbered(
+        &mut self,
+        plan: Plan,
+        partition: Vec<Expr>,
+        order: Vec<SortExpr>,
+    ) -> Result<(Plan, Operand)> {
+        let mut call = WindowFunction::new(row_number_udwf(), Vec::new());
+        (call.params.partition_by, call.params.order_by) = (partition, order);
+        let column = self.new_column("row_number");
+        let number = Operand::constant(ScalarValue::UInt64(None)).with_expr(column.clone().into());
+        Ok((windowed(plan, vec![(column, call.into())])?, number.canonical()?))
+    }
+}
+
+fn frame_offset(offset: Operand, units: WindowFrameUnits, keys: &[Operand]) -> Result<ScalarValue> {
+    let to = match (units, keys) {
+        (WindowFrameUnits::Range, [key]) => match key.ty.family() {
+            Family::Moment if matches!(offset.ty, INTERVAL | Type::Untyped) => INTERVAL,
+            Family::Number if !key.ty.is_integer() || offset.ty.is_whole() || offset.ty == Type::Untyped => key.ty,
+            _ => {
+                let (key, offset) = (key.ty.postgres_name(), offset.ty.postgres_name());
+                return Err(Error::unsupported(format_args!("RANGE over {key} with an offset of type {offset}")));
+            }
+        },
+        (WindowFrameUnits::Range, _) => {
+            return Err(invalid("RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"));
+        }
+        _ => BIGINT,
+    };
+    let is_finer = offset.ty.digits().zip(to.digits()).is_some_and(|(own, kept)| own.scale > kept.scale);
+    refuse(is_finer && to.is_decimal(), "a RANGE offset with more decimal places than the ORDER BY column")?;
+    let offset = offset.convert(to)?;
+    let value =
+        offset.literal().ok_or_else(|| Error::unsupported("a frame offset that is not a constant of its type"))?;
+    let is_negative = match value {
+        ScalarValue::IntervalMonthDayNano(Some(span)) => span.months < 0 || span.days < 0 || span.nanoseconds < 0,
+        _ => *value < ScalarValue::new_zero(&offset.held_as).built()?,
+    };
+    if value.is_null() || is_negative {
+        return Err(Error::new(Code::InvalidFrameOffset, "a frame offset must not be null or negative"));
+    }
+    if units == WindowFrameUnits::Range { Ok(value.clone()) } else { value.cast_to(&DataType::UInt64).built() }
+}
+
+/// Adds the results of window functions. Those that partition and order alike share a node.
+pub fn windowed(mut plan: Plan, mut calls: Vec<(Column, Expr)>) -> Result<Plan> {
+    let layout = |call: &Expr| match call {
+        Expr::WindowFunction(call) => Some((call.params.partition_by.clone(), call.params.order_by.clone())),
+        _ => None,
+    };
+    while let Some(first) = calls.first().map(|(_, call)| layout(call)) {
+        let alike =
+            calls.extract_if(.., |(_, call)| layout(call) == first).map(|(result, call)| call.alias(result.name));
+        plan = Arc::new(LogicalPlan::Window(Window::try_new(alike.collect(), plan).built()?));
+    }
+    Ok(plan)
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Code::Windowing, message)
+}
