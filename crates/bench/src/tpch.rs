@@ -1,0 +1,143 @@
+//! The queries of TPC-H on Amphora and on DuckDB, each from its own storage.
+//!
+//! Each query runs once on either to warm it, and then on one and the other in turn. The best time counts, and every
+//! answer of Amphora's is compared with DuckDB's.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use amphora_bench::{TABLES, statements};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use tokio_postgres::Client;
+
+use crate::cluster::Cluster;
+use crate::duckdb::{Cell, DuckDb};
+use crate::files::table_file;
+use crate::wire::{self, Rows};
+use crate::{Setup, report};
+
+#[derive(Args)]
+pub struct Options {
+    /// TPC-H's scale factor
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// The queries to run, such as 1,6,18 [default: all 22]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
+    queries: Vec<i32>,
+    /// How many timed runs each query gets
+    #[arg(long, default_value = "3")]
+    runs: NonZeroUsize,
+    /// A Python that has the duckdb package
+    #[arg(long, default_value = "python3")]
+    python: PathBuf,
+}
+
+pub async fn run(setup: &Setup, options: Options) -> Result<()> {
+    let mut duckdb = loaded_duckdb(setup, &options)?;
+    let cluster = loaded_cluster(setup, options.scale).await?;
+    eprintln!("measuring {:?}", cluster.processes());
+    let client = cluster.connect().await?;
+
+    let (scale, runs, version) = (options.scale, options.runs, duckdb.version()?);
+    let caption = format!("TPC-H at scale factor {scale}; {}; warm, best of {runs}.", setup.describe());
+    report::heading(&caption, &["Query", "Amphora", &format!("DuckDB {version}"), "Ratio"]);
+    let numbers = if options.queries.is_empty() { (1..=22).collect() } else { options.queries };
+    let (mut our_total, mut their_total, mut failures) = (Duration::ZERO, Duration::ZERO, Vec::new());
+    for number in numbers {
+        match measure(&client, &mut duckdb, number, runs).await {
+            Ok((ours, theirs)) => {
+                report::times(&number.to_string(), ours, theirs);
+                our_total += ours;
+                their_total += theirs;
+            }
+            Err(error) => {
+                report::row(&[&number.to_string(), "failed", "", ""]);
+                failures.push(format!("query {number}: {error:#}"));
+            }
+        }
+    }
+    ensure!(failures.is_empty(), "there is no total, because of\n{}", failures.join("\n"));
+    report::times("Total", our_total, their_total);
+    Ok(())
+}
+
+/// Amphora's best time and DuckDB's.
+async fn measure(
+    client: &Client,
+    duckdb: &mut DuckDb,
+    number: i32,
+    runs: NonZeroUsize,
+) -> Result<(Duration, Duration)> {
+    let statements = statements(number);
+    // The view of query 15 is made outside the timing, and stays.
+    for view in statements.iter().filter_map(|sql| sql.strip_prefix("create view")) {
+        let sql = format!("create or replace view {view}");
+        client.batch_execute(&sql).await?;
+        duckdb.run(&sql)?;
+    }
+    let sql = statements.iter().find(|sql| sql.starts_with("select")).context("it has no SELECT")?;
+    let mut best = (Duration::MAX, Duration::MAX);
+    for run in 0..=runs.get() {
+        let (rows, time) = wire::query(client, sql).await?;
+        let expected = duckdb.run(sql)?;
+        compare(&rows, &expected.rows)?;
+        if run > 0 {
+            best = (best.0.min(time), best.1.min(Duration::from_secs_f64(expected.seconds)));
+        }
+    }
+    Ok(best)
+}
+
+fn compare(ours: &Rows, theirs: &[Vec<Cell>]) -> Result<()> {
+    ensure!(ours.len() == theirs.len(), "Amphora gave {} rows, and DuckDB {}", ours.len(), theirs.len());
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        let agree = ours.iter().zip(theirs).all(|(ours, theirs)| theirs.agrees_with(ours.as_deref()));
+        ensure!(agree && ours.len() == theirs.len(), "Amphora gave {ours:?}, and DuckDB {theirs:?}");
+    }
+    Ok(())
+}
+
+fn loaded_duckdb(setup: &Setup, options: &Options) -> Result<DuckDb> {
+    let database = setup.folder.join(format!("tpch-sf{}.duckdb", options.scale));
+    if !database.exists() {
+        let drafts = tempfile::tempdir_in(&setup.folder)?;
+        let draft = drafts.path().join("tpch.duckdb");
+        let mut duckdb = DuckDb::open(&options.python, &draft)?;
+        let mut seconds = 0.0;
+        for table in TABLES {
+            let path = table_file(&setup.folder, table, options.scale)?.display().to_string().replace('\'', "''");
+            duckdb.run(&format!("CREATE TABLE {} ({})", table.name, table.columns))?;
+            seconds += duckdb.run(&format!("COPY {} FROM '{path}' (DELIMITER '|', HEADER false)", table.name))?.seconds;
+        }
+        seconds += duckdb.run("CHECKPOINT")?.seconds;
+        eprintln!("loaded DuckDB in {seconds:.1} s");
+        drop(duckdb);
+        fs::rename(draft, &database)?;
+    }
+    DuckDb::open(&options.python, &database)
+}
+
+async fn loaded_cluster(setup: &Setup, scale: f64) -> Result<Cluster> {
+    let directory = setup.folder.join(format!("tpch-sf{scale}-on-{}-amps", setup.shape.amps));
+    if !directory.exists() {
+        let draft = tempfile::tempdir_in(&setup.folder)?;
+        let cluster = Cluster::start(setup, draft.path())?;
+        let client = cluster.connect().await?;
+        let mut time = Duration::ZERO;
+        for table in TABLES {
+            let path = table_file(&setup.folder, table, scale)?;
+            client.batch_execute(&table.create()).await?;
+            let start = Instant::now();
+            wire::copy_in(&client, &table.copy_in(), &path).await.with_context(|| format!("loading {}", table.name))?;
+            time += start.elapsed();
+        }
+        eprintln!("loaded Amphora in {time:.1?}");
+        cluster.settle().await;
+        drop(cluster);
+        fs::rename(draft.keep(), &directory)?;
+    }
+    Cluster::start(setup, &directory)
+}
