@@ -20,20 +20,21 @@ use crate::log::{Cluster, Entry, Log, Recovered};
 use crate::members::Members;
 use crate::sequences::{Sequence, Sequences};
 use crate::snapshot::Timeline;
-use crate::supervisor::Supervisor;
+use crate::supervisor::supervise;
 use crate::{AmpLink, LockInfo, Member, Route, Snapshot, Transaction};
 
 #[derive(Clone, Debug)]
 pub struct Options {
     /// An AMP that leaves a heartbeat unanswered for this long is fenced.
     pub heartbeat_deadline: Duration,
-    /// So is one that answers heartbeats, but takes this long to apply a commit or an abort.
+    /// So is one that takes this long to apply a commit or an abort. Neither waits for the disk, and every
+    /// later commit waits behind one that is being applied.
     pub apply_deadline: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { heartbeat_deadline: Duration::from_secs(4), apply_deadline: Duration::from_secs(15) }
+        Self { heartbeat_deadline: Duration::from_secs(4), apply_deadline: Duration::from_secs(4) }
     }
 }
 
@@ -74,8 +75,28 @@ impl Shared {
     }
 
     /// Runs a task to its end, whatever becomes of the caller. Shutdown waits for it.
-    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-        self.tasks.spawn_on(task, &self.runtime)
+    pub fn spawn<T: Send + 'static>(self: &Arc<Self>, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        let shared = self.clone();
+        let guarded = async move {
+            let _guard = StopOnPanic(shared);
+            task.await
+        };
+        self.tasks.spawn_on(guarded, &self.runtime)
+    }
+
+    pub fn spawn_until_stopped(self: &Arc<Self>, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+}
+
+/// A commit that died half way would hide every later one for ever. A restart settles it from the log.
+struct StopOnPanic(Arc<Shared>);
+
+impl Drop for StopOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.stop(Error::internal("a step of the commit protocol panicked"));
+        }
     }
 }
 
@@ -119,14 +140,9 @@ impl Coordinator {
             runtime: Handle::current(),
         });
 
-        for amp in shared.map.amps() {
-            let supervisor = Supervisor { shared: shared.clone(), amp };
-            shared.spawn(shared.stopping.clone().run_until_cancelled_owned(supervisor.run()));
-        }
+        shared.spawn_until_stopped(supervise(shared.clone(), shared.map.amps()));
         let watcher = shared.clone();
-        shared.spawn(shared.stopping.clone().run_until_cancelled_owned(async move {
-            watcher.stop(watcher.log.failed().await);
-        }));
+        shared.spawn_until_stopped(async move { watcher.stop(watcher.log.failed().await) });
         Ok(Self { _stop_on_drop: Arc::new(shared.stopping.clone().drop_guard()), shared })
     }
 

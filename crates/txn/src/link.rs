@@ -8,6 +8,9 @@ use amphora_core::{AmpId, Code, Epoch, Error, Result};
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+/// For a request that waits for the AMP's disk. It holds up no other commit, so a slow disk may take its time.
+pub(crate) const SYNC_DEADLINE: Duration = Duration::from_secs(60);
+
 #[async_trait]
 pub trait AmpLink: Send + Sync + 'static {
     /// Gives the AMP's own reply or error. A failure of the transport is [`Code::AmpUnavailable`].
@@ -52,17 +55,19 @@ impl Route {
     }
 
     pub(crate) fn fence(&self, cause: &Error) {
-        self.reason.get_or_init(|| cause.message.clone());
-        self.fenced.cancel();
+        if !self.fenced.is_cancelled() {
+            self.reason.get_or_init(|| cause.message.clone());
+            self.fenced.cancel();
+        }
     }
 
     pub(crate) fn reason(&self) -> &str {
         self.reason.get().map_or("the PE has stopped using it", String::as_str)
     }
 
-    /// Asks for something that the AMP may refuse. If it cannot be reached, it is fenced.
-    pub(crate) async fn ask(&self, link: &dyn AmpLink, request: Request) -> Result<Reply> {
-        match self.guard(link.call(&self.address, request)).await {
+    /// Runs a call that the AMP may refuse. If it cannot be reached, it is fenced.
+    pub(crate) async fn ask(&self, call: impl Future<Output = Result<Reply>>) -> Result<Reply> {
+        match self.guard(call).await {
             Err(cause) if cause.code == Code::AmpUnavailable => {
                 self.fence(&cause);
                 Err(self.unavailable())

@@ -88,8 +88,9 @@ impl Members {
         }
         let address = self.address(amp);
         match (before, status) {
-            (Status::Offline(_), Status::Offline(_)) | (_, Status::Connecting) => {}
-            (Status::Refused(old), Status::Refused(new)) if old == new => {}
+            (_, Status::Connecting) => {}
+            (Status::Offline(old), Status::Offline(new)) | (Status::Refused(old), Status::Refused(new))
+                if old == new => {}
             (_, Status::Online(route)) => tracing::info!("AMP {amp} at {address} is online in epoch {}", route.epoch),
             (Status::Online(_), Status::Offline(cause)) => tracing::warn!("AMP {amp} at {address} is offline: {cause}"),
             (_, Status::Offline(cause)) => tracing::info!("waiting for AMP {amp} at {address}: {cause}"),

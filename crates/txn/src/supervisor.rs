@@ -8,31 +8,40 @@ use std::time::Duration;
 
 use amphora_core::commit::{PROTOCOL_VERSION, Reply, Request, Standing};
 use amphora_core::{AmpId, Code, Error, Result};
-use tokio::time::{Instant, sleep};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Route;
 use crate::coordinator::Shared;
 use crate::ledger::HandshakePlan;
-use crate::link::{unexpected, within};
+use crate::link::{SYNC_DEADLINE, unexpected, within};
 use crate::members::Status;
 
 const HELLO_INTERVAL: Duration = Duration::from_millis(40);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
-/// For a handshake or a flush. They hold up no commit, so a slow disk may take its time.
-const SYNC_DEADLINE: Duration = Duration::from_secs(60);
+/// How long the first handshakes wait for the other AMPs to say hello.
+const ROLL_CALL: Duration = Duration::from_secs(2);
 
 /// Epochs are limited, so an AMP that keeps losing them within this time is made to wait as long.
 const SHORT_EPOCH: Duration = Duration::from_secs(2);
 const SHORT_EPOCHS_ALLOWED: u32 = 20;
 
-pub(crate) struct Supervisor {
-    pub shared: Arc<Shared>,
-    pub amp: AmpId,
+/// Hears from all the AMPs before it changes any. If the log is stale, perhaps only one of them can tell,
+/// and a handshake with another would leave that one ahead of the true log.
+pub(crate) async fn supervise(shared: Arc<Shared>, amps: impl Iterator<Item = AmpId>) {
+    let supervisors: Vec<_> = amps.map(|amp| Supervisor { shared: shared.clone(), amp }).collect();
+    timeout(ROLL_CALL, join_all(supervisors.iter().map(Supervisor::greet))).await.ok();
+    supervisors.into_iter().for_each(|supervisor| shared.spawn_until_stopped(supervisor.run()));
+}
+
+struct Supervisor {
+    shared: Arc<Shared>,
+    amp: AmpId,
 }
 
 impl Supervisor {
-    pub async fn run(self) {
+    async fn run(self) {
         let members = &self.shared.members;
         let mut short_epochs = 0;
         loop {

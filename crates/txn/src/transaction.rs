@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::coordinator::Shared;
 use crate::ledger::Decided;
-use crate::link::unexpected;
+use crate::link::{SYNC_DEADLINE, unexpected, within};
 use crate::{LockMode, LockTarget, Route, Snapshot};
 
 /// An AMP that may hold writes of this transaction's.
@@ -132,7 +132,7 @@ impl Transaction {
             let Participant { route, ended, written, .. } = participant;
             let end =
                 Request::EndStatement { epoch: route.epoch, txn, statement, rows: counts, changes: changes.clone() };
-            route.ask(link, end).await?;
+            route.ask(link.call(&route.address, end)).await?;
             ended.push((statement, counts));
             *written |= rows.contains_key(amp) || !changes.is_empty();
             Ok::<_, Error>(())
@@ -264,7 +264,8 @@ impl Transaction {
             }
         }))
         .await;
-        shared.timeline.publish(timestamp, catalog).await;
+        // Once the PE is stopping nothing more is read, and an earlier commit may never be published.
+        shared.stopping.run_until_cancelled(shared.timeline.publish(timestamp, catalog)).await;
         shared.locks.release_all(txn);
         Ok(timestamp)
     }
@@ -312,7 +313,9 @@ impl Participant {
         if let Some(vote) = vote {
             return Ok((route.clone(), *vote));
         }
-        match route.ask(&*shared.link, Request::Prepare { epoch: route.epoch, txn, statements: ended.clone() }).await? {
+        // Nobody can cancel a commit, so without a deadline a hung disk would keep its locks for ever.
+        let prepare = Request::Prepare { epoch: route.epoch, txn, statements: ended.clone() };
+        match route.ask(within(SYNC_DEADLINE, shared.link.call(&route.address, prepare))).await? {
             Reply::Vote(vote) => Ok((route.clone(), vote)),
             other => Err(unexpected(&other)),
         }
