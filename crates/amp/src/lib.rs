@@ -47,10 +47,14 @@ pub async fn serve(options: AmpOptions, listener: TcpListener, shutdown: Cancell
             InterceptedService::new(service, move |request| admit(request, secret.as_deref())),
             TcpIncoming::from(listener).with_nodelay(Some(true)),
         );
+    let closing = store.clone();
     tokio::select! {
         outcome = server => outcome.map_err(Error::internal),
         failure = store.failed() => Err(failure),
-        () = shutdown.cancelled() => Ok(()),
+        () = shutdown.cancelled() => amphora_exec::blocking(move || {
+ closing.close();
+ Ok(())
+ }).await,
     }
 }
 

@@ -69,6 +69,29 @@ impl<'a> Planner<'a> {
         Err(self.missing(database, &name.to_string()))
     }
 
+    /// The table with this name, or the tables that the view with this name reads.
+    pub fn tables_behind(&self, name: &TableName) -> Result<Vec<Arc<TableDef>>> {
+        match self.catalog.view(self.database_of(name), &name.name.key) {
+            Some(view) => Ok(self.read_by(view)?.tables.iter().map(|table| table.def.clone()).collect()),
+            None => Ok(vec![self.table(name)?]),
+        }
+    }
+
+    /// The views that read `base`, directly or through others. One that is broken already reads nothing.
+    pub fn views_over(&self, base: &amphora_catalog::Relation) -> Vec<Arc<ViewDef>> {
+        let reads_base = |read: Relations| match base {
+            amphora_catalog::Relation::Table(base) => read.tables.iter().any(|table| table.def.id == base.id),
+            amphora_catalog::Relation::View(base) => read.views.contains(base),
+        };
+        self.catalog.views().filter(|view| self.read_by(view).is_ok_and(reads_base)).cloned().collect()
+    }
+
+    fn read_by(&self, view: &ViewDef) -> Result<Relations> {
+        let planner = Planner::new(self.catalog, &view.default_database, self.state, self.system_schemas, Parameters::Values(&[]));
+        planner.query(&amphora_sql::parse_query(&view.query)?.query)?;
+        Ok(planner.take_relations())
+    }
+
     pub fn database_of<'n>(&'n self, name: &'n TableName) -> &'n str {
         name.database.as_ref().map_or(self.database, |database| &database.key)
     }

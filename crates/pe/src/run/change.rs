@@ -1,0 +1,179 @@
+//! Runs INSERT, UPDATE, DELETE and MERGE, and starts loads.
+//!
+//! Rows that are on the AMPs already are written from there. The rest pass through the PE: values, rows that were
+//! found by primary index, and rows that need an identity.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use amphora_core::commit::RowCounts;
+use amphora_core::{AmpId, Code, Error, ROW_ID_COLUMNS, Result};
+use amphora_exec::Batches;
+use amphora_exec::write::{
+    Change, ChangeKind, Delivery, Repeats, Routed, Router, Shape, WriteHeader, WriteReport, deliver_at_once,
+};
+use amphora_planner::Steps;
+use amphora_sql::{CopyFrom, Upsert};
+use amphora_txn::{LockMode, LockTarget, Route};
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+use super::locks::{MOST_ROW_LOCKS, table_mode};
+use super::plan::{Request, Source};
+use super::{Product, Purpose, Run, Target};
+use crate::engine::peer;
+use crate::identity;
+use crate::load::Load;
+use crate::watch::while_online;
+
+/// Up to this much is sent in one call to each AMP. More is streamed.
+const SMALL_CHANGE_BYTES: usize = 1 << 20;
+
+/// What each AMP staged, and how many rows the statement's source gave.
+type Written = (Vec<(AmpId, RowCounts)>, u64);
+
+impl Run {
+    /// Gives the number of rows affected.
+    pub(super) async fn change(&mut self, request: Request<'_>) -> Result<u64> {
+        let (planned, snapshot) = self.prepare(request).await?;
+        let Purpose::Change(target) = &planned.purpose else { return Err(Error::internal("a change has no target")) };
+        let locks_rows = planned.locks_rows(target)?;
+        let (rows, are_reports) = match planned.source {
+            Source::Plan(plan) if !locks_rows && !target.generates_identities => {
+                let placement = self.place(*plan, Some(&target.write), &snapshot, &mut Steps::default()).await?;
+                let writes_on_amps = placement.writes_on_amps;
+                (self.start(placement, snapshot.clone()).await?, writes_on_amps)
+            }
+            source => (self.read(source, snapshot.clone()).await?, false),
+        };
+        let (staged, given) = if are_reports { sum_reports(rows).await? } else { self.write(rows, target, locks_rows).await? };
+        let total = self.work.end_statement(target.table.storage, staged).await?;
+        Ok(match target.write.shape {
+            Shape::Insert => total.inserted,
+            Shape::Delete | Shape::Update => total.deleted,
+            Shape::Merge => given,
+        })
+    }
+
+    pub(super) async fn upsert(&mut self, upsert: &Upsert) -> Result<Product> {
+        self.check_upsert(upsert)?;
+        Ok(match self.change(Request::Update(&upsert.update)).await? {
+            0 => Product::counted("INSERT 0", self.change(Request::Insert(&upsert.insert)).await?),
+            rows => Product::counted("UPDATE", rows),
+        })
+    }
+
+    pub(super) fn check_upsert(&mut self, upsert: &Upsert) -> Result<()> {
+        let catalog = self.catalog()?;
+        let planner = self.planner(&catalog);
+        if planner.table(&upsert.update.target.table)?.id != planner.table(&upsert.insert.table)?.id {
+            return Err(Error::new(Code::InvalidQuery, "UPDATE ... ELSE INSERT must name the same table in both parts"));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn begin_load(&mut self, copy: &CopyFrom) -> Result<Product> {
+        let table = self.lock_table(&copy.table, |table| table_mode(table, Shape::Insert)).await?;
+        let catalog = self.catalog()?;
+        let (write, (positions, filler)) = {
+            let planner = self.planner(&catalog);
+            (planner.write_plan(&table, Shape::Insert, Repeats::Impossible)?, planner.loader(&table, &copy.columns)?)
+        };
+        let generates_identities = table.columns.iter().any(|column| column.identity.is_some());
+        let target = Target { table, write, generates_identities };
+        let turn = self.watch.take_turn(&self.engine.loads).await?;
+        let (mut delivery, mut routes) = (Delivery::default(), Vec::new());
+        for amp in target.table.map.amps() {
+            routes.push(self.open_delivery(&mut delivery, amp, &target).await?);
+        }
+        Ok(Product::Load(Box::new(Load::new(self.engine.clone(), target, positions, filler, delivery, routes, turn))))
+    }
+
+    async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Written> {
+        let router = Router::new(target.write.clone(), self.engine.coordinator.uniqueness());
+        let (mut delivery, mut routes) = (Delivery::default(), Vec::new());
+        let (mut unsent, mut given, mut bytes, mut locked) = (Vec::new(), 0, 0, 0);
+        while let Some(mut batch) = while_online(&routes, rows.try_next()).await? {
+            if target.generates_identities {
+                let first = if target.write.shape == Shape::Insert { 0 } else { ROW_ID_COLUMNS };
+                batch = identity::generate(&self.engine.coordinator, &target.table, batch, first).await?;
+            }
+            given += batch.num_rows() as u64;
+            bytes += batch.get_array_memory_size();
+            let routed = router.route(&batch)?;
+            if locks_rows {
+                self.lock_new_rows(target, &routed, &mut locked).await?;
+            }
+            unsent.extend(routed);
+            if bytes <= SMALL_CHANGE_BYTES {
+                continue;
+            }
+            for Routed { amp, change } in unsent.drain(..) {
+                if !delivery.reaches(amp) {
+                    routes.push(self.open_delivery(&mut delivery, amp, target).await?);
+                }
+                while_online(&routes, delivery.send(amp, change)).await?;
+            }
+        }
+        let staged = match bytes <= SMALL_CHANGE_BYTES {
+            true => self.write_at_once(unsent, target).await?,
+            false => while_online(&routes, delivery.finish()).await?.into_iter().collect(),
+        };
+        Ok((staged, given))
+    }
+
+    /// The old rows were locked before they were read. A new one's key is only checked later, by its AMP, against
+    /// whatever is committed by then, so it is soon enough to lock it now.
+    async fn lock_new_rows(&mut self, target: &Target, routed: &[Routed], locked: &mut usize) -> Result<()> {
+        let (id, mut hashes) = (target.table.id, BTreeSet::new());
+        for routed in routed.iter().filter(|routed| routed.change.kind == ChangeKind::Insert) {
+            hashes.extend(routed.row_hashes()?);
+        }
+        hashes.retain(|hash| !self.work.txn.holds(&LockTarget::RowHash(id, *hash), LockMode::Write));
+        *locked += hashes.len();
+        if *locked > MOST_ROW_LOCKS {
+            return self.lock(LockTarget::Table(id), LockMode::Write).await;
+        }
+        for hash in hashes {
+            self.lock(LockTarget::RowHash(id, hash), LockMode::Write).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_at_once(&mut self, routed: Vec<Routed>, target: &Target) -> Result<Vec<(AmpId, RowCounts)>> {
+        let mut by_amp = BTreeMap::<AmpId, Vec<Change>>::new();
+        routed.into_iter().for_each(|Routed { amp, change }| by_amp.entry(amp).or_default().push(change));
+        let prepare = self.rules.commits && by_amp.len() == 1 && self.work.txn.is_untouched();
+        let mut calls = Vec::new();
+        for (amp, changes) in by_amp {
+            let (route, header) = self.enlist(amp, target).await?;
+            calls.push((route, WriteHeader { prepare, ..header }, changes));
+        }
+        let node = &self.engine.node;
+        let replies = try_join_all(calls.into_iter().map(|(route, header, changes)| async move {
+            Ok::<_, Error>((route.amp, route.guard(deliver_at_once(node, &peer(&route), header, changes)).await?))
+        }));
+        let replies = replies.await?;
+        self.work.vote = replies.first().and_then(|(_, staged)| staged.vote);
+        Ok(replies.into_iter().map(|(amp, staged)| (amp, staged.rows)).collect())
+    }
+
+    async fn open_delivery(&mut self, delivery: &mut Delivery, amp: AmpId, target: &Target) -> Result<Route> {
+        let (route, header) = self.enlist(amp, target).await?;
+        delivery.open(&self.engine.node, &peer(&route), header, false);
+        Ok(route)
+    }
+
+    async fn enlist(&mut self, amp: AmpId, target: &Target) -> Result<(Route, WriteHeader)> {
+        let txn = &mut self.work.txn;
+        let route = txn.enlist(amp).await?;
+        let header = WriteHeader::new(&target.write, &peer(&route), txn.id(), txn.begin_statement());
+        Ok((route, header))
+    }
+}
+
+async fn sum_reports(reports: Batches) -> Result<Written> {
+    let reports: Vec<_> = reports.try_collect().await?;
+    let reports: Vec<_> = reports.iter().flat_map(WriteReport::from_batch).collect();
+    let given = reports.iter().map(|report| report.routed).sum();
+    Ok((reports.iter().map(|report| (report.amp, report.staged)).collect(), given))
+}

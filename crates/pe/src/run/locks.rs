@@ -1,0 +1,170 @@
+//! Decides which locks a statement needs.
+//!
+//! A writer chooses between row hashes and the whole table before it takes either. Were it to start with rows and
+//! find that it needs the table, two such writers would always deadlock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use amphora_catalog::Catalog;
+use amphora_core::{Result, TableDef, Uniqueness};
+use amphora_exec::write::Shape;
+use amphora_logical::Parameters;
+use amphora_planner::{Planner, TableAccess};
+use amphora_sql::{self as sql, Isolation, Locking, TableName};
+use amphora_txn::{LockMode, LockTarget};
+
+use super::plan::{Planned, Request, Source, count_scans};
+use super::{Product, Purpose, Run, Target};
+use crate::system;
+
+/// Past this many rows, a statement locks their table.
+pub(super) const MOST_ROW_LOCKS: usize = 1024;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lock {
+    pub target: LockTarget,
+    pub mode: LockMode,
+    pub nowait: bool,
+}
+
+impl Lock {
+    fn on_table(table: &TableDef, mode: LockMode, nowait: bool) -> Self {
+        Self { target: LockTarget::Table(table.id), mode, nowait }
+    }
+
+    fn for_access(access: &TableAccess, mode: LockMode, nowait: bool) -> Vec<Self> {
+        let on_row = |hash| Self { target: LockTarget::RowHash(access.table.id, hash), mode, nowait };
+        match &access.hashes {
+            Some(hashes) => hashes.iter().copied().map(on_row).collect(),
+            None => vec![Self::on_table(&access.table, mode, nowait)],
+        }
+    }
+}
+
+impl Planned {
+    /// Whether a change locks row hashes, and so passes its rows through the PE.
+    pub(super) fn locks_rows(&self, target: &Target) -> Result<bool> {
+        let by_key = |access: &TableAccess| access.hashes.is_some();
+        Ok(match &self.source {
+            _ if target.table.primary_index.is_none() => false,
+            Source::Ready(rows) => rows.num_rows() <= MOST_ROW_LOCKS,
+            Source::Direct(..) => true,
+            Source::Plan(plan) => match self.accesses.iter().find(|access| access.is_target) {
+                Some(_) => self.accesses.iter().filter(|access| access.is_target).all(by_key),
+                None => self.accesses.iter().all(by_key) && count_scans(plan)? == self.accesses.len(),
+            },
+        })
+    }
+}
+
+/// For a writer that does not go by row hash.
+pub(super) fn table_mode(table: &TableDef, shape: Shape) -> LockMode {
+    if shape == Shape::Insert && table.uniqueness() == Uniqueness::None { LockMode::Append } else { LockMode::Write }
+}
+
+fn mode_of(mode: sql::LockMode) -> Option<LockMode> {
+    match mode {
+        sql::LockMode::Access => None,
+        sql::LockMode::Read => Some(LockMode::Read),
+        sql::LockMode::Write => Some(LockMode::Write),
+        sql::LockMode::Exclusive => Some(LockMode::Exclusive),
+    }
+}
+
+impl Run {
+    /// In one order for all statements, and the strongest first where they share a target.
+    pub(super) fn locks_for(&self, request: Request, planned: &Planned, catalog: &Catalog) -> Result<Vec<Lock>> {
+        let mut locks = Vec::new();
+        let nowait = request.lockings().iter().any(|locking| locking.nowait);
+        if let Purpose::Change(target) = &planned.purpose {
+            if planned.locks_rows(target)? {
+                // The hashes of new rows are locked once they are known. Until then this keeps the definition still.
+                locks.push(Lock::on_table(&target.table, LockMode::IntentWrite, nowait));
+                let changed = planned.accesses.iter().filter(|access| access.is_target);
+                locks.extend(changed.flat_map(|access| Lock::for_access(access, LockMode::Write, nowait)));
+            } else {
+                locks.push(Lock::on_table(&target.table, table_mode(&target.table, target.write.shape), nowait));
+            }
+        }
+
+        let mut unprotected = Vec::new();
+        let mut ask = |planner: &Planner, locking: &Locking, within: &[Arc<TableDef>]| -> Result<()> {
+            let (tables, is_whole) = match &locking.target {
+                sql::LockTarget::Rows => (within.to_vec(), false),
+                sql::LockTarget::Table(name) => (planner.tables_behind(name)?, true),
+            };
+            match mode_of(locking.mode) {
+                None => unprotected.extend(tables.iter().map(|table| table.id)),
+                Some(mode) if is_whole => locks.extend(tables.iter().map(|table| Lock::on_table(table, mode, locking.nowait))),
+                Some(mode) => {
+                    let read = planned.accesses.iter().filter(|access| tables.contains(&access.table));
+                    locks.extend(read.flat_map(|access| Lock::for_access(access, mode, locking.nowait)));
+                }
+            }
+            if locking.mode > sql::LockMode::Read { self.check_may_write() } else { Ok(()) }
+        };
+        for locking in request.lockings() {
+            let read: Vec<_> = planned.accesses.iter().map(|access| access.table.clone()).collect();
+            ask(&self.planner(catalog), locking, &read)?;
+        }
+        for view in &planned.relations.views {
+            let planner = Planner::new(catalog, &view.default_database, &self.planning.state, system::schema, Parameters::Values(&[]));
+            let name = TableName { database: Some(view.database.clone()), name: view.name.clone() };
+            for locking in sql::parse_query(&view.query)?.locks {
+                ask(&planner, &locking, &planner.tables_behind(&name)?)?;
+            }
+        }
+
+        if self.rules.isolation != Isolation::ReadCommitted && !self.rules.is_read_only {
+            let read = planned.accesses.iter().filter(|access| !access.is_target && !unprotected.contains(&access.table.id));
+            locks.extend(read.flat_map(|access| Lock::for_access(access, LockMode::Read, nowait)));
+        }
+        locks.sort_by(|a, b| a.target.cmp(&b.target).then(b.mode.cmp(&a.mode)));
+        locks.dedup();
+        Ok(locks)
+    }
+
+    pub(super) async fn take_locks(&mut self, locks: impl IntoIterator<Item = Lock>) -> Result<()> {
+        for Lock { target, mode, nowait } in locks {
+            self.work.txn.lock(target, mode, if nowait { Some(Duration::ZERO) } else { self.rules.lock_timeout }).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn lock(&mut self, target: LockTarget, mode: LockMode) -> Result<()> {
+        self.work.txn.lock(target, mode, self.rules.lock_timeout).await
+    }
+
+    /// Locks the table that has this name once the wait is over, and gives its definition as of then.
+    pub(super) async fn lock_table(&mut self, name: &TableName, mode: impl Fn(&TableDef) -> LockMode) -> Result<Arc<TableDef>> {
+        loop {
+            let catalog = self.catalog()?;
+            let table = self.planner(&catalog).table(name)?;
+            let target = LockTarget::Table(table.id);
+            if self.work.txn.holds(&target, mode(&table)) {
+                return Ok(table);
+            }
+            self.lock(target, mode(&table)).await?;
+        }
+    }
+
+    /// LOCK TABLE.
+    pub(super) async fn lock_tables(&mut self, names: &[TableName], mode: sql::LockMode, nowait: bool) -> Result<Product> {
+        if mode > sql::LockMode::Read {
+            self.check_may_write()?;
+        }
+        loop {
+            let (catalog, mut locks) = (self.catalog()?, Vec::new());
+            for name in names {
+                let tables = self.planner(&catalog).tables_behind(name)?;
+                locks.extend(tables.iter().filter_map(|table| Some(Lock::on_table(table, mode_of(mode)?, nowait))));
+            }
+            locks.retain(|lock| !self.work.txn.holds(&lock.target, lock.mode));
+            if locks.is_empty() {
+                return Ok(Product::done("LOCK TABLE"));
+            }
+            self.take_locks(locks).await?;
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Takes a query or a change as far as an optimized plan, its locks and its snapshot.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use amphora_catalog::Catalog;
+use amphora_core::{Result, RowHash, TableDef};
+use amphora_exec::write::WritePlan;
+use amphora_functions::to_error;
+use amphora_logical::Parameters;
+use amphora_planner::{ChangePlan, ChangeRows, DirectPlan, Planner, Relations, TableAccess, accesses, optimize};
+use amphora_sql::{Delete, Insert, Locking, Merge, Select, Statement, Update};
+use amphora_txn::Snapshot;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::LogicalPlan;
+
+use super::Run;
+use crate::plan_cache::{Cached, Setting};
+use crate::system;
+
+#[derive(Clone, Copy)]
+pub(super) enum Request<'a> {
+    Query(&'a Select),
+    Insert(&'a Insert),
+    Update(&'a Update),
+    Delete(&'a Delete),
+    Merge(&'a Merge),
+}
+
+/// What becomes of a plan's rows.
+#[derive(Clone)]
+pub(crate) enum Purpose {
+    Answer(SchemaRef),
+    Change(Target),
+}
+
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub table: Arc<TableDef>,
+    pub write: Arc<WritePlan>,
+    pub generates_identities: bool,
+}
+
+pub(super) enum Source {
+    Ready(RecordBatch),
+    Direct(Arc<DirectPlan>, BTreeSet<RowHash>),
+    Plan(Box<LogicalPlan>),
+}
+
+pub(super) struct Planned {
+    pub source: Source,
+    pub purpose: Purpose,
+    pub accesses: Vec<TableAccess>,
+    pub relations: Relations,
+}
+
+impl<'a> Request<'a> {
+    pub fn lockings(self) -> &'a [Locking] {
+        match self {
+            Self::Query(select) => &select.locks,
+            Self::Insert(insert) => &insert.locks,
+            Self::Update(update) => &update.locks,
+            Self::Delete(delete) => &delete.locks,
+            Self::Merge(merge) => &merge.locks,
+        }
+    }
+
+    fn bind(self, planner: &Planner) -> Result<(ChangeRows, Purpose)> {
+        let ChangePlan { table, write, rows, generates_identities, .. } = match self {
+            Self::Query(select) => {
+                let bound = planner.query(&select.query)?;
+                return Ok((ChangeRows::Query(bound.plan), Purpose::Answer(bound.columns)));
+            }
+            Self::Insert(insert) => planner.insert(insert)?,
+            Self::Update(update) => planner.update(update)?,
+            Self::Delete(delete) => planner.delete(delete)?,
+            Self::Merge(merge) => planner.merge(merge)?,
+        };
+        Ok((rows, Purpose::Change(Target { table, write, generates_identities })))
+    }
+}
+
+impl Run {
+    /// The snapshot is taken after the locks, and its catalog is the one that the plan was made from.
+    pub(super) async fn prepare(&mut self, request: Request<'_>) -> Result<(Planned, Snapshot)> {
+        loop {
+            let (mut snapshot, catalog) = self.snapshot()?;
+            let planned = self.plan(request, &snapshot, &catalog, false).await?;
+            let mut locks = self.locks_for(request, &planned, &catalog)?;
+            locks.retain(|lock| !self.work.txn.holds(&lock.target, lock.mode));
+            if !locks.is_empty() {
+                // A long wait must not keep the AMPs from discarding old rows.
+                drop(snapshot);
+                self.take_locks(locks).await?;
+                let newer;
+                (snapshot, newer) = self.snapshot()?;
+                if newer.version() != catalog.version() {
+                    continue;
+                }
+            }
+            for view in &planned.relations.system_views {
+                view.set_rows(self.system_rows(&view.name, &snapshot, &catalog).await?);
+            }
+            return Ok((planned, snapshot));
+        }
+    }
+
+    pub(super) async fn plan(
+        &mut self,
+        request: Request<'_>,
+        snapshot: &Snapshot,
+        catalog: &Catalog,
+        is_explained: bool,
+    ) -> Result<Planned> {
+        if let Some(cached) = self.cached(request, catalog) {
+            return self.plan_directly(cached, catalog);
+        }
+        let planner = self.planner(catalog);
+        let (rows, purpose) = request.bind(&planner)?;
+        let relations = planner.take_relations();
+        let bound = match rows {
+            ChangeRows::Query(bound) => bound,
+            ChangeRows::Ready(rows) => {
+                return Ok(Planned { source: Source::Ready(rows), purpose, accesses: Vec::new(), relations });
+            }
+        };
+        if is_explained || count_scans(&bound)? > 1 {
+            self.supply_statistics(&relations.tables, snapshot).await;
+        }
+        let plan = optimize(bound, &self.planning.state)?;
+        Ok(Planned { accesses: accesses(&plan)?, source: Source::Plan(Box::new(plan)), purpose, relations })
+    }
+
+    fn cached(&mut self, request: Request, catalog: &Catalog) -> Option<Cached> {
+        match (&self.parsed.statement, request) {
+            (Statement::Query(_) | Statement::Update(_) | Statement::Delete(_), _) => {}
+            (Statement::Upsert(_), Request::Update(_)) => {}
+            _ => return None,
+        }
+        let (database, state) = (&self.rules.database, &self.planning.state);
+        let setting = Setting::new(catalog.version(), database, &self.parameters);
+        // Whatever goes wrong here goes wrong again in ordinary planning, and is reported from there.
+        self.planning.cache.get(&self.parsed, setting, |setting| {
+            let declared: Vec<_> = setting.parameters.iter().cloned().map(Some).collect();
+            let planner = Planner::new(catalog, database, state, system::schema, Parameters::Declared(&declared));
+            let (ChangeRows::Query(bound), purpose) = request.bind(&planner).ok()? else { return None };
+            // A view may ask for locks of its own.
+            if !planner.take_relations().views.is_empty() {
+                return None;
+            }
+            Some(Cached { plan: Arc::new(DirectPlan::new(bound, &setting.parameters, state).ok()??), purpose })
+        })
+    }
+
+    fn plan_directly(&self, Cached { plan, mut purpose }: Cached, catalog: &Catalog) -> Result<Planned> {
+        // A check may depend on the date.
+        if let Purpose::Change(Target { table, write, .. }) = &mut purpose
+            && !write.checks.is_empty()
+        {
+            *write = self.planner(catalog).write_plan(table, write.shape, write.repeats)?;
+        }
+        let (hashes, is_target) = (plan.hashes(&self.parameters)?, matches!(purpose, Purpose::Change(_)));
+        let accesses = vec![TableAccess { table: plan.table.clone(), hashes: Some(hashes.clone()), is_target }];
+        Ok(Planned { source: Source::Direct(plan, hashes), purpose, accesses, relations: Relations::default() })
+    }
+}
+
+/// Of stored tables, system views and table functions alike.
+pub(super) fn count_scans(plan: &LogicalPlan) -> Result<usize> {
+    let mut count = 0;
+    let visited = plan.apply_with_subqueries(|node| {
+        count += usize::from(matches!(node, LogicalPlan::TableScan(_)));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_err(to_error).map(|_| count)
+}

@@ -1,0 +1,154 @@
+//! Places a plan, starts it on the AMPs, and streams its rows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use amphora_core::{AmpId, Code, Error, Result};
+use amphora_exec::write::WritePlan;
+use amphora_exec::{Batches, Query, QuerySpec};
+use amphora_functions::to_error;
+use amphora_planner::{AmpSet, Placement, Steps, place, subquery};
+use amphora_sql::Select;
+use amphora_txn::{Route, Snapshot};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use futures::future::{BoxFuture, ready, try_join_all};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+
+use super::plan::{Request, Source};
+use super::{Product, Purpose, Run};
+use crate::engine::peer;
+use crate::watch::while_online;
+
+const QUEUED_BATCHES: usize = 2;
+/// A query whose rows go unread for this long gives up its place, so that it holds up no one else.
+const STALL: Duration = Duration::from_secs(1);
+
+impl Run {
+    pub(super) async fn query(&mut self, select: &Select) -> Result<Product> {
+        let (planned, snapshot) = self.prepare(Request::Query(select)).await?;
+        let Purpose::Answer(columns) = planned.purpose else { return Err(Error::internal("a query has a target")) };
+        Ok(Product::Rows { columns, batches: self.read(planned.source, snapshot).await?, tag: None })
+    }
+
+    /// Brings a source's rows to the PE.
+    pub(super) async fn read(&mut self, source: Source, snapshot: Snapshot) -> Result<Batches> {
+        let (plan, hashes) = match source {
+            Source::Ready(rows) => return Ok(stream::iter([Ok(rows)]).boxed()),
+            Source::Plan(plan) => {
+                let placement = self.place(*plan, None, &snapshot, &mut Steps::default()).await?;
+                return self.start(placement, snapshot).await;
+            }
+            Source::Direct(plan, hashes) => (plan, hashes),
+        };
+        let lookup = plan.lookup(hashes);
+        let routes = self.routes(lookup.hashes.iter().map(|(amp, _)| *amp).collect()).await?;
+        let found = lookup.run(&Query::new(self.engine.node.clone(), self.spec(&snapshot, &routes), None))?;
+        let found = stream::try_unfold((found, routes, snapshot), |(mut found, routes, snapshot)| async move {
+            Ok(while_online(&routes, found.try_next()).await?.map(|rows| (rows, (found, routes, snapshot))))
+        });
+        let parameters = self.parameters.clone();
+        Ok(found.and_then(move |rows| ready(plan.finish(&rows, &parameters))).boxed())
+    }
+
+    /// Runs the plan's scalar subqueries first, unless the steps are only being recorded.
+    pub(super) fn place<'a>(
+        &'a mut self,
+        mut plan: LogicalPlan,
+        write: Option<&'a Arc<WritePlan>>,
+        snapshot: &'a Snapshot,
+        steps: &'a mut Steps,
+    ) -> BoxFuture<'a, Result<Placement>> {
+        async move {
+            let mut values = Vec::new();
+            for inner in subquery::collect(&plan)? {
+                let placement = self.place(LogicalPlan::clone(&inner), None, snapshot, steps).await?;
+                let data_type = inner.schema().field(0).data_type();
+                let value = match steps.is_recording() {
+                    true => steps.latest_value(data_type),
+                    false => match only_value(self.start(placement, snapshot.clone()).await?).await? {
+                        Some(value) => Expr::Literal(value, None),
+                        None => Expr::Literal(ScalarValue::try_from(data_type).map_err(to_error)?, None),
+                    },
+                };
+                values.push((inner, value));
+            }
+            if !values.is_empty() {
+                plan = subquery::substitute(plan, &values)?;
+            }
+            place(&plan, write, self.engine.coordinator.map(), &self.planning.state, steps).await
+        }
+        .boxed()
+    }
+
+    /// Dropping the rows stops the work, on the AMPs too.
+    pub(super) async fn start(&mut self, placement: Placement, snapshot: Snapshot) -> Result<Batches> {
+        let Placement { stages, root, writes_on_amps, amps, is_heavy } = placement;
+        let mut turn = if is_heavy { Some(self.watch.take_turn(&self.engine.heavy_statements).await?) } else { None };
+        let amps = match amps {
+            AmpSet::All => self.engine.coordinator.map().amps().collect(),
+            AmpSet::Only(amps) => amps.into_iter().collect(),
+        };
+        let routes = self.routes(amps).await?;
+        let mut spec = self.spec(&snapshot, &routes);
+        if writes_on_amps {
+            spec.own = Some((self.work.txn.id(), self.work.txn.begin_statement()));
+            for route in &routes {
+                if self.work.txn.enlist(route.amp).await?.epoch != route.epoch {
+                    return Err(route.unavailable());
+                }
+            }
+        }
+
+        let (query, watch) = (Query::new(self.engine.node.clone(), spec, None), self.watch.clone());
+        let (sender, mut receiver) = mpsc::channel(QUEUED_BATCHES);
+        let producer = self.engine.node.compute(async move {
+            let _pinned = snapshot;
+            let mut running = query.dispatch(&stages)?;
+            let forward = async {
+                let mut rows = query.execute(&root)?;
+                while let Some(batch) = rows.try_next().await? {
+                    if let Err(mpsc::error::SendTimeoutError::Timeout(batch)) = sender.send_timeout(batch, STALL).await {
+                        turn.take();
+                        sender.send(batch).await.ok();
+                    }
+                }
+                Ok(())
+            };
+            let work = async {
+                tokio::select! {
+                    biased;
+                    error = running.failure() => Err(error),
+                    outcome = forward => outcome,
+                }
+            };
+            watch.guard(while_online(&routes, work)).await
+        });
+        // The channel also closes on a failure, so only the producer can say that the rows are complete.
+        let end = stream::once(producer).filter_map(|outcome| ready(outcome.err().map(Err)));
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end).boxed())
+    }
+
+    pub(super) async fn routes(&self, amps: Vec<AmpId>) -> Result<Vec<Route>> {
+        try_join_all(amps.into_iter().map(|amp| self.work.txn.route(amp))).await
+    }
+
+    fn spec(&self, snapshot: &Snapshot, routes: &[Route]) -> QuerySpec {
+        let (own, peers) = (self.work.txn.own_writes(), routes.iter().map(peer).collect());
+        QuerySpec { id: self.engine.fresh_query_id(), snapshot: snapshot.timestamp, own, peers }
+    }
+}
+
+async fn only_value(mut rows: Batches) -> Result<Option<ScalarValue>> {
+    let mut value = None;
+    while let Some(batch) = rows.try_next().await? {
+        if batch.num_rows() + usize::from(value.is_some()) > 1 {
+            return Err(Error::new(Code::SubqueryRows, "more than one row returned by a subquery used as an expression"));
+        }
+        if batch.num_rows() == 1 {
+            value = Some(ScalarValue::try_from_array(batch.column(0), 0).map_err(to_error)?);
+        }
+    }
+    Ok(value)
+}

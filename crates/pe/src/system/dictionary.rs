@@ -1,0 +1,66 @@
+//! The views of what is defined and stored, with Teradata's names and codes.
+
+use amphora_catalog::{Database, Relation};
+
+use super::Kind::Name;
+use super::{BIGINT, Facts, INTEGER, Kind, Row, TEXT, View, row};
+
+const TABLES: &[(&str, Kind)] = &[("databasename", Name), ("tablename", Name), ("tablekind", TEXT)];
+const INDEX_COLUMNS: &[(&str, Kind)] = &[
+    ("databasename", Name),
+    ("tablename", Name),
+    ("indexnumber", INTEGER),
+    ("indextype", TEXT),
+    ("uniqueflag", TEXT),
+    ("indexname", Name),
+    ("columnname", Name),
+    ("columnposition", INTEGER),
+];
+const SIZES: &[(&str, Kind)] =
+    &[("vproc", INTEGER), ("databasename", Name), ("tablename", Name), ("rowcount", BIGINT), ("currentperm", BIGINT)];
+
+pub(super) static VIEWS: &[View] = &[
+    View::new("databasesv", &[("databasename", Name)], databases),
+    View::new("tablesv", TABLES, tables),
+    View::new("indicesv", INDEX_COLUMNS, index_columns),
+    View { needs_sizes: true, ..View::new("tablesizev", SIZES, sizes) },
+];
+
+fn databases(facts: &Facts) -> Vec<Row> {
+    facts.catalog.databases().map(|database| row![&*database.name.declared]).collect()
+}
+
+fn tables(facts: &Facts) -> Vec<Row> {
+    let describe = |relation: &Relation| {
+        let kind = match relation {
+            Relation::Table(table) if table.primary_index.is_some() => "T",
+            Relation::Table(_) => "O",
+            Relation::View(_) => "V",
+        };
+        row![&*relation.database().declared, &*relation.name().declared, kind]
+    };
+    facts.catalog.databases().flat_map(Database::relations).map(describe).collect()
+}
+
+fn index_columns(facts: &Facts) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for table in facts.catalog.tables() {
+        let Some(index) = &table.primary_index else { continue };
+        let (unique, name) = (if index.unique { "Y" } else { "N" }, index.name.as_ref().map(|name| &*name.declared));
+        for (position, column) in (1..).zip(table.primary_index_positions()) {
+            let column = &*table.columns[column].name.declared;
+            rows.push(row![&*table.database.declared, &*table.name.declared, 1, "P", unique, name, column, position]);
+        }
+    }
+    rows
+}
+
+fn sizes(facts: &Facts) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (position, table) in facts.catalog.tables().enumerate() {
+        for (amp, size) in (0..).zip(facts.sizes.iter().filter_map(|sizes| sizes.get(position))) {
+            rows.push(row![amp, &*table.database.declared, &*table.name.declared, size.rows, size.bytes]);
+        }
+    }
+    rows
+}
