@@ -4,13 +4,21 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
+//! | `AMPHORA_TEST_FLIPS` | how many bytes of each stored file are flipped, one at a time |
+//! | `AMPHORA_TEST_KILLS` | how many times the bank test kills nodes |
 //! | `AMPHORA_TEST_SLT` | runs only the scripts whose names contain this |
 //! | `AMPHORA_TEST_SEED`, `AMPHORA_TEST_QUERIES` | the seed and the number of random queries |
 //! | `AMPHORA_TEST_TPCH_SF1` | runs TPC-H at scale factor 1, against the published answers |
+//! | `AMPHORA_CONFORMANCE_DIR` | runs the `.test` files of SQLite's sqllogictest suite in this folder |
 
+mod bank;
 mod commands;
+mod conformance;
+mod control;
 mod distribution;
+mod faults;
 mod harness;
+mod isolation;
 mod limits;
 mod loading;
 mod random;

@@ -31,7 +31,7 @@ pub fn prune(plan: Plan, wanted: &ColSet) -> Plan {
         }
         Op::Aggregate(aggregate) => {
             aggregate.calls.retain(|(col, _)| is_wanted(col));
-            if aggregate.calls.is_empty() && aggregate.keys.is_empty() {
+            if aggregate.calls.is_empty() && aggregate.keys.is_empty() && aggregate.sets.is_none() {
                 return Plan::unit();
             }
             false
