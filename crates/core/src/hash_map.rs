@@ -117,3 +117,63 @@ impl fmt::Debug for BucketMap {
         write!(f, "BucketMap({} AMPs)", self.amp_count())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn owners(amp_count: u16) -> Vec<AmpId> {
+        let map = BucketMap::new(amp_count).unwrap();
+        (0..=u16::MAX).map(|bucket| map.owner(Bucket(bucket))).collect()
+    }
+
+    /// Stored rows depend on these.
+    #[test]
+    fn maps_have_their_golden_checksums() {
+        for (amp_count, checksum) in [
+            (2, 0x9ead_2be2_e9a1_196c),
+            (3, 0x5795_7b0b_1fb9_f3b8),
+            (4, 0xe92a_805e_19da_20a9),
+            (7, 0xa0fe_cda3_7699_7d22),
+            (64, 0x8616_1619_9804_c0c4),
+            (MAX_AMPS, 0xe43c_1fd9_78d9_4521),
+        ] {
+            let bytes: Vec<_> = owners(amp_count).iter().flat_map(|amp| amp.0.to_le_bytes()).collect();
+            assert_eq!(xxhash_rust::xxh3::xxh3_64(&bytes), checksum, "{amp_count} AMPs");
+        }
+    }
+
+    #[test]
+    fn a_new_amp_takes_an_even_share_and_nothing_else_moves() {
+        for amp_count in (2..=17).chain([100, MAX_AMPS]) {
+            let (before, after, newcomer) = (owners(amp_count - 1), owners(amp_count), AmpId(amp_count - 1));
+            assert!(before.iter().zip(&after).all(|(old, new)| new == old || *new == newcomer));
+            let mut shares = vec![0; amp_count.into()];
+            after.iter().for_each(|amp| shares[amp.index()] += 1);
+            let least = BUCKETS / shares.len();
+            assert!(shares.iter().all(|share| (least..=least + 1).contains(share)), "{amp_count} AMPs");
+            assert_eq!(shares[newcomer.index()], least);
+        }
+    }
+
+    #[test]
+    fn a_made_up_hash_belongs_to_its_amp_and_may_move_with_growth() {
+        let (map, grown) = (BucketMap::new(3).unwrap(), BucketMap::new(4).unwrap());
+        for amp in map.amps() {
+            let owners_in = |other: &BucketMap| {
+                (0..200).map(|seed| other.owner_of_row(map.hash_owned_by(amp, seed))).collect::<BTreeSet<_>>()
+            };
+            assert_eq!(owners_in(&map), [amp].into());
+            assert_eq!(owners_in(&grown), [amp, AmpId(3)].into());
+        }
+    }
+
+    #[test]
+    fn an_impossible_amp_count_is_refused() {
+        for amp_count in [0, MAX_AMPS + 1] {
+            assert_eq!(BucketMap::new(amp_count).unwrap_err().code, Code::Configuration);
+        }
+    }
+}

@@ -58,3 +58,18 @@ impl UniquenessRange {
         Ok(first..first + rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_ends_before_the_next_epochs_begins() {
+        let range = UniquenessRange::new(Epoch(1));
+        let (first, rest) = (range.take(10).unwrap(), range.take((1 << 38) - 11).unwrap());
+        assert_eq!(first.end, rest.start);
+        assert!(rest.end <= UniquenessRange::new(Epoch(2)).take(1).unwrap().start);
+        assert_eq!(range.take(1).unwrap_err().code, Code::LimitExceeded);
+        assert_eq!(UniquenessRange::new(Epoch(1 << 26)).take(1).unwrap_err().code, Code::LimitExceeded);
+    }
+}

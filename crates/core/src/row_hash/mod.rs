@@ -3,6 +3,9 @@
 //! Each value is written in a canonical form that all equal values of its family share, and hashed
 //! with XXH3-64. The row hash is the top 32 bits of the wrapping sum over the columns, a NULL adding 0.
 
+#[cfg(test)]
+mod tests;
+
 use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::*;
