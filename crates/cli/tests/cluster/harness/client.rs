@@ -4,10 +4,12 @@ use std::fmt;
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures::{SinkExt, TryStreamExt};
+use futures::future::BoxFuture;
+use futures::{FutureExt, SinkExt, TryStreamExt};
+use tokio::task::AbortHandle;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::PATIENCE;
+use super::{PATIENCE, eventually};
 
 /// NULL is "NULL", and an empty text is "(empty)".
 pub type Rows = Vec<Vec<String>>;
@@ -38,8 +40,16 @@ impl fmt::Display for SqlError {
 
 impl std::error::Error for SqlError {}
 
+impl SqlError {
+    #[track_caller]
+    pub fn assert_is(&self, sqlstate: &str, phrases: &[&str]) {
+        let matches = self.sqlstate == sqlstate && phrases.iter().all(|phrase| self.message.contains(phrase));
+        assert!(matches, "expected {sqlstate} with {phrases:?}, but got {self}");
+    }
+}
+
 /// What the last statement of a request gave.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Reply {
     /// None unless it was a query.
     pub width: Option<usize>,
@@ -47,18 +57,49 @@ pub struct Reply {
     pub count: u64,
 }
 
+/// A request that has been sent, and whose answer has yet to come.
+pub type Pending<'a> = BoxFuture<'a, Result<Reply, SqlError>>;
+
 /// Dropping it closes the connection.
 pub struct Client {
     /// For prepared statements and cancel tokens.
     pub driver: tokio_postgres::Client,
+    connection: AbortHandle,
 }
 
 impl Client {
     pub async fn connect(address: &str) -> Result<Self, SqlError> {
         let (driver, connection) =
             tokio_postgres::connect(&format!("postgresql://dbc@{address}/amphora"), NoTls).await?;
-        tokio::spawn(connection);
-        Ok(Self { driver })
+        Ok(Self { driver, connection: tokio::spawn(connection).abort_handle() })
+    }
+
+    /// Closes the socket without a word, as a client does that crashes.
+    pub fn hang_up(&self) {
+        self.connection.abort();
+    }
+
+    pub async fn session_id(&self) -> i64 {
+        self.number("SHOW session_id").await
+    }
+
+    /// Sends a request, and returns once `observer` sees this session in `state`, such as "blocked".
+    pub async fn send_until<'a>(&'a self, state: &str, observer: &Self, sql: &'a str) -> Pending<'a> {
+        let watch = format!("SELECT State FROM DBC.SessionsV WHERE SessionNo = {}", self.session_id().await);
+        let (mut pending, expected) = (self.request(sql).boxed(), [state]);
+        tokio::select! {
+            outcome = &mut pending => panic!("{sql} was never {state}: {outcome:?}"),
+            () = observer.wait_for(&watch, &expected) => pending,
+        }
+    }
+
+    /// Repeats a query until its values, row after row, are these.
+    pub async fn wait_for(&self, sql: &str, expected: &[&str]) {
+        eventually(&format!("{sql} gives {expected:?}"), async || match self.try_query(sql).await {
+            Ok(rows) if rows.concat() == expected => Ok(()),
+            other => Err(other),
+        })
+        .await;
     }
 
     /// Sends one request by the simple protocol.

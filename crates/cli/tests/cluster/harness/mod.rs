@@ -6,16 +6,18 @@
 mod client;
 mod process;
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-pub use client::{Client, Rows, SqlError, cell};
+pub use client::{Client, Pending, Rows, SqlError, cell};
 pub use process::{Process, amphora};
 use tempfile::TempDir;
 
 const ANY_PORT: &str = "127.0.0.1:0";
+const AMP_LABEL: &str = "listening on ";
 
 /// How long to wait for what must happen. It only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -38,6 +40,15 @@ pub async fn eventually<T, E: std::fmt::Debug>(what: &str, mut attempt: impl Asy
     }
 }
 
+/// In order. Files may come and go meanwhile.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> =
+        paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
 /// Where a PE listens.
 #[derive(Clone, Debug)]
 pub struct Server {
@@ -46,8 +57,10 @@ pub struct Server {
 }
 
 impl Server {
-    fn announced_by(process: &mut Process) -> Self {
-        Self { pg: process.address_after("postgresql://dbc@"), grpc: process.address_after("amphora sql --server ") }
+    /// None if the process ends first.
+    fn announced_by(process: &mut Process) -> Option<Self> {
+        let pg = process.try_address_after("postgresql://dbc@")?;
+        Some(Self { pg, grpc: process.try_address_after("amphora sql --server ")? })
     }
 
     /// A new session, once the PE accepts one.
@@ -56,14 +69,7 @@ impl Server {
     }
 
     pub async fn wait_until_online(&self) {
-        let client = self.connect().await;
-        eventually("every AMP is online", async || {
-            match client.try_query("SELECT Vproc, State FROM DBC.AMPsV WHERE State <> 'online'").await {
-                Ok(offline) if offline.is_empty() => Ok(()),
-                other => Err(other),
-            }
-        })
-        .await;
+        self.connect().await.wait_for("SELECT Vproc, Reason FROM DBC.AMPsV WHERE State <> 'online'", &[]).await;
     }
 
     /// Runs a client command, such as `sql` or `load`, against this PE.
@@ -78,25 +84,32 @@ pub struct Cluster {
     pub amps: Vec<Process>,
     pub server: Server,
     amp_addresses: Vec<String>,
-    flags: Vec<String>,
+    variables: Variables,
     // Last, so that it outlives the processes.
     root: TempDir,
 }
 
+type Variables = &'static [(&'static str, &'static str)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    Pe,
+    Amp(usize),
+}
+
 impl Cluster {
     pub async fn new(amps: usize) -> Self {
-        Self::with_flags(amps, &[]).await
+        Self::with_variables(amps, &[]).await
     }
 
-    /// Gives `flags` to every node.
-    pub async fn with_flags(amps: usize, flags: &[&str]) -> Self {
+    /// Sets variables such as `AMPHORA_QUERY_MEMORY` for every node.
+    pub async fn with_variables(amps: usize, variables: Variables) -> Self {
         let root = TempDir::new().expect("a temporary directory");
-        let flags: Vec<String> = flags.iter().map(|flag| flag.to_string()).collect();
-        let mut amps: Vec<_> = (0..amps).map(|amp| spawn_amp(&root, amp, ANY_PORT, &flags)).collect();
-        let amp_addresses: Vec<_> = amps.iter_mut().map(|amp| amp.address_after("listening on ")).collect();
-        let mut pe = spawn_pe(&root, &amp_addresses, &flags);
-        let server = Server::announced_by(&mut pe);
-        let cluster = Self { pe, amps, server, amp_addresses, flags, root };
+        let mut amps: Vec<_> = (0..amps).map(|amp| spawn_amp(&root, amp, ANY_PORT, variables)).collect();
+        let amp_addresses: Vec<_> = amps.iter_mut().map(|amp| amp.address_after(AMP_LABEL)).collect();
+        let mut pe = spawn_pe(&root, &amp_addresses, variables);
+        let server = Server::announced_by(&mut pe).expect("the PE starts");
+        let cluster = Self { pe, amps, server, amp_addresses, variables, root };
         cluster.server.wait_until_online().await;
         cluster
     }
@@ -105,25 +118,64 @@ impl Cluster {
         self.server.connect().await
     }
 
-    pub fn amp_dir(&self, amp: usize) -> PathBuf {
-        self.root.path().join(format!("amp-{amp}"))
+    pub fn nodes(&self) -> Vec<Node> {
+        (0..self.amps.len()).map(Node::Amp).chain([Node::Pe]).collect()
     }
 
-    /// Kills the AMP if it lives, and starts it again at its address. It may not be online yet.
-    pub async fn restart_amp(&mut self, amp: usize) {
-        self.amps[amp].kill();
-        let address = &self.amp_addresses[amp];
-        // Some connection may have been given the port meanwhile.
-        eventually("the AMP's port is free", async || std::net::TcpListener::bind(address).map(drop)).await;
-        self.amps[amp] = spawn_amp(&self.root, amp, address, &self.flags);
-        self.amps[amp].address_after("listening on ");
+    pub fn dir(&self, node: Node) -> PathBuf {
+        self.root.path().join(match node {
+            Node::Pe => "pe".to_owned(),
+            Node::Amp(amp) => format!("amp-{amp}"),
+        })
     }
 
-    /// Kills the PE if it lives, and starts it again on new ports.
-    pub fn restart_pe(&mut self) {
-        self.pe.kill();
-        self.pe = spawn_pe(&self.root, &self.amp_addresses, &self.flags);
-        self.server = Server::announced_by(&mut self.pe);
+    /// The size of each segment, on all AMPs.
+    pub fn segments(&self) -> BTreeMap<PathBuf, u64> {
+        let paths = (0..self.amps.len()).flat_map(|amp| files_under(&self.dir(Node::Amp(amp)).join("segments")));
+        paths.filter_map(|path| path.metadata().ok().map(|metadata| (path, metadata.len()))).collect()
+    }
+
+    pub fn process(&mut self, node: Node) -> &mut Process {
+        match node {
+            Node::Pe => &mut self.pe,
+            Node::Amp(amp) => &mut self.amps[amp],
+        }
+    }
+
+    /// Kills the node if it lives, and runs it again: an AMP at its address, and the PE on new ports.
+    pub async fn spawn(&mut self, node: Node) {
+        self.process(node).kill();
+        *self.process(node) = match node {
+            Node::Pe => spawn_pe(&self.root, &self.amp_addresses, self.variables),
+            Node::Amp(amp) => {
+                let address = &self.amp_addresses[amp];
+                // Some connection may have been given the port meanwhile.
+                eventually("the AMP's port is free", async || std::net::TcpListener::bind(address).map(drop)).await;
+                spawn_amp(&self.root, amp, address, self.variables)
+            }
+        };
+    }
+
+    /// The same, and waits until the node listens or has refused to run. AMPs may not be online yet.
+    pub async fn restart(&mut self, node: Node) {
+        self.spawn(node).await;
+        if let Node::Amp(amp) = node {
+            self.amps[amp].try_address_after(AMP_LABEL);
+        } else if let Some(server) = Server::announced_by(&mut self.pe) {
+            self.server = server;
+        }
+    }
+
+    /// Kills these nodes together, starts them again, and waits until every AMP is online.
+    pub async fn crash(&mut self, nodes: &[Node]) {
+        nodes.iter().for_each(|&node| self.process(node).kill());
+        for &node in nodes {
+            self.restart(node).await;
+        }
+        // For a moment the PE takes a dead AMP to be online still, so it is made to ask each.
+        let client = self.connect().await;
+        eventually("every AMP answers", async || client.try_query("SELECT count(*) FROM DBC.TableSizeV").await).await;
+        self.server.wait_until_online().await;
     }
 }
 
@@ -150,7 +202,7 @@ impl LocalCluster {
         let mut command = node(&root, "start", "cluster");
         command.args(["--pg-listen", ANY_PORT, "--grpc-listen", ANY_PORT]).args(flags);
         let mut process = Process::spawn(command, root.path().join("cluster.log"));
-        Self { server: Server::announced_by(&mut process), process, root }
+        Self { server: Server::announced_by(&mut process).expect("the cluster starts"), process, root }
     }
 }
 
@@ -160,14 +212,15 @@ fn node(root: &TempDir, role: &str, name: &str) -> Command {
     command
 }
 
-fn spawn_amp(root: &TempDir, amp: usize, address: &str, flags: &[String]) -> Process {
+fn spawn_amp(root: &TempDir, amp: usize, address: &str, variables: Variables) -> Process {
     let mut command = node(root, "amp", &format!("amp-{amp}"));
-    command.args(["--listen", address]).args(flags);
+    command.args(["--listen", address]).envs(variables.iter().copied());
     Process::spawn(command, root.path().join(format!("amp-{amp}.log")))
 }
 
-fn spawn_pe(root: &TempDir, amps: &[String], flags: &[String]) -> Process {
+fn spawn_pe(root: &TempDir, amps: &[String], variables: Variables) -> Process {
     let mut command = node(root, "pe", "pe");
-    command.args(["--amp", &amps.join(","), "--pg-listen", ANY_PORT, "--grpc-listen", ANY_PORT]).args(flags);
+    command.args(["--amp", &amps.join(","), "--pg-listen", ANY_PORT, "--grpc-listen", ANY_PORT]);
+    command.envs(variables.iter().copied());
     Process::spawn(command, root.path().join("pe.log"))
 }

@@ -47,17 +47,28 @@ impl Process {
 
     /// Waits for a line in which an address follows `label`.
     pub fn address_after(&mut self, label: &str) -> String {
+        self.try_address_after(label).unwrap_or_else(|| panic!("the process ended before it printed {label:?}"))
+    }
+
+    /// None if the process ends first.
+    pub fn try_address_after(&mut self, label: &str) -> Option<String> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let output = self.output();
             let mut lines = output.split_inclusive('\n').filter(|line| line.ends_with('\n'));
             if let Some((_, rest)) = lines.find_map(|line| line.split_once(label)) {
-                return rest.chars().take_while(|c| c.is_ascii_digit() || matches!(c, '.' | ':')).collect();
+                return Some(rest.chars().take_while(|c| c.is_ascii_digit() || matches!(c, '.' | ':')).collect());
             }
-            assert_eq!(self.exit_status(), None, "the process ended before it printed {label:?}");
+            if self.exit_status().is_some() {
+                return None;
+            }
             assert!(Instant::now() < deadline, "the process never printed {label:?}");
             thread::sleep(POLL_INTERVAL);
         }
+    }
+
+    pub fn id(&self) -> libc::pid_t {
+        self.child.id().cast_signed()
     }
 
     /// None while the process lives.
@@ -84,9 +95,12 @@ impl Process {
         }
     }
 
-    /// Stops the process without closing its connections.
+    /// Stops the process without closing its connections, and waits until all its threads have stopped.
+    #[allow(unsafe_code)]
     pub fn freeze(&mut self) {
         self.signal(libc::SIGSTOP);
+        // SAFETY: the status may be null.
+        assert_eq!(unsafe { libc::waitpid(self.id(), std::ptr::null_mut(), libc::WUNTRACED) }, self.id());
     }
 
     pub fn thaw(&mut self) {
@@ -97,7 +111,7 @@ impl Process {
     pub fn signal(&mut self, signal: libc::c_int) {
         assert_eq!(self.exit_status(), None, "the process has ended");
         // SAFETY: the call takes no pointers, and the id stays our child's until we reap it.
-        assert_eq!(unsafe { libc::kill(self.child.id().cast_signed(), signal) }, 0);
+        assert_eq!(unsafe { libc::kill(self.id(), signal) }, 0);
     }
 }
 

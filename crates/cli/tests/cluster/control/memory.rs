@@ -1,0 +1,79 @@
+//! Work that needs several times a node's query memory spills, or fails cleanly.
+
+use crate::harness::{Client, Cluster, Node, eventually, files_under};
+
+const ROWS: i64 = 200_000;
+
+/// 40 MB of text, in which each value comes twice and in no order, on two AMPs with 8 MiB each.
+async fn cramped_cluster() -> (Cluster, Client) {
+    let cluster = Cluster::with_variables(2, &[("AMPHORA_QUERY_MEMORY", "8MiB")]).await;
+    let client = cluster.connect().await;
+    client.execute("CREATE TABLE wide (id BIGINT, rank BIGINT, label TEXT) UNIQUE PRIMARY INDEX (id)").await;
+    let line = |id: i64| format!("{id}\t{rank}\t{rank:06}{:.<194}\n", "", rank = rank_of(id));
+    let chunks = (0..ROWS).step_by(1000).map(|first| (first..first + 1000).map(line).collect::<String>());
+    client.copy_in("COPY wide FROM STDIN", chunks).await.unwrap();
+    (cluster, client)
+}
+
+/// Where the row's label comes among the labels.
+fn rank_of(id: i64) -> i64 {
+    id * 7919 % (ROWS / 2)
+}
+
+async fn wait_until_spills_are_removed(cluster: &Cluster) {
+    for node in [Node::Amp(0), Node::Amp(1)] {
+        let spills = || files_under(&cluster.dir(node).join("scratch"));
+        eventually("the spill files are gone", async || spills().pop().map_or(Ok(()), Err)).await;
+    }
+}
+
+#[tokio::test]
+async fn sorts_spill() {
+    let (cluster, client) = cramped_cluster().await;
+    let mut expected: Vec<_> = (0..ROWS).collect();
+    expected.sort_by_key(|&id| (rank_of(id), id));
+    let expected: String = expected.iter().map(|id| format!("{id}\n")).collect();
+    let sorted = client.copy_out("COPY (SELECT id FROM wide ORDER BY label, id) TO STDOUT").await.unwrap();
+    assert!(sorted == expected, "the rows are out of order");
+
+    let sql = "SELECT count(*) FROM (SELECT rank, row_number() OVER (ORDER BY label) AS place FROM wide) AS numbered
+               WHERE (place - 1) / 2 = rank";
+    assert_eq!(client.number(sql).await, ROWS);
+    wait_until_spills_are_removed(&cluster).await;
+}
+
+#[tokio::test]
+async fn grouping_spills() {
+    let (cluster, client) = cramped_cluster().await;
+    for sql in [
+        "SELECT count(*) FROM (SELECT label FROM wide GROUP BY label HAVING count(*) = 2 AND min(rank) = max(rank)) AS g",
+        "SELECT count(DISTINCT label) FROM wide",
+        "SELECT count(*) FROM (SELECT label FROM wide UNION SELECT label FROM wide) AS labels",
+    ] {
+        assert_eq!(client.number(sql).await, ROWS / 2, "{sql}");
+    }
+    wait_until_spills_are_removed(&cluster).await;
+}
+
+#[tokio::test]
+async fn joins_too_large_to_hash_finish() {
+    let (cluster, client) = cramped_cluster().await;
+    for (from, count) in [
+        ("wide a JOIN wide b ON a.label = b.label", 2 * ROWS),
+        ("wide a JOIN wide b ON a.id = b.id AND a.label >= b.label", ROWS),
+        // Half the rows of each side find a partner.
+        ("wide a FULL JOIN wide b ON a.label = b.label AND a.id < b.id", ROWS / 2 * 3),
+        ("wide a WHERE NOT EXISTS (SELECT * FROM wide b WHERE a.label = b.label AND a.id < b.id)", ROWS / 2),
+        ("wide WHERE label NOT IN (SELECT label FROM wide WHERE rank > 0)", 2),
+    ] {
+        assert_eq!(client.number(&format!("SELECT count(*) FROM {from}")).await, count, "{from}");
+    }
+    wait_until_spills_are_removed(&cluster).await;
+}
+
+#[tokio::test]
+async fn what_cannot_spill_fails_and_gives_its_memory_back() {
+    let (_cluster, client) = cramped_cluster().await;
+    client.error("SELECT length(string_agg(label, '')) FROM wide").await.assert_is("53200", &["2646"]);
+    assert_eq!(client.number("SELECT count(DISTINCT label) FROM wide").await, ROWS / 2);
+}
