@@ -33,7 +33,8 @@ pub async fn serve(options: AmpOptions, listener: TcpListener, shutdown: Cancell
     let store = Store::open(&data_dir, Options { cache_bytes, ..Options::default() })?;
     let scratch_dir = store.scratch_dir();
     let node = Node::new(NodeOptions { secret: secret.clone(), query_memory_bytes, scratch_dir }, Some(store.clone()))?;
-    let service = AmpServer::new(AmpService { node, store: store.clone() }).max_decoding_message_size(tuning::MESSAGE_BYTES);
+    let service =
+        AmpServer::new(AmpService { node, store: store.clone() }).max_decoding_message_size(tuning::MESSAGE_BYTES);
     let server = Server::builder()
         .initial_connection_window_size(tuning::CONNECTION_WINDOW_BYTES)
         .initial_stream_window_size(tuning::STREAM_WINDOW_BYTES)
@@ -49,13 +50,13 @@ pub async fn serve(options: AmpOptions, listener: TcpListener, shutdown: Cancell
         );
     let closing = store.clone();
     tokio::select! {
-        outcome = server => outcome.map_err(Error::internal),
-        failure = store.failed() => Err(failure),
-        () = shutdown.cancelled() => amphora_exec::blocking(move || {
- closing.close();
- Ok(())
- }).await,
-    }
+           outcome = server => outcome.map_err(Error::internal),
+           failure = store.failed() => Err(failure),
+           () = shutdown.cancelled() => amphora_exec::blocking(move || {
+    closing.close();
+    Ok(())
+    }).await,
+       }
 }
 
 fn admit(request: Request<()>, secret: Option<&str>) -> Result<Request<()>, Status> {

@@ -39,7 +39,12 @@ impl EncodedStage {
     pub(crate) fn decode(&self, context: &TaskContext) -> Result<Stage> {
         let plan = physical_plan_from_bytes_with_extension_codec(&self.plan, context, &Codec).map_err(to_error)?;
         let decode = |bytes: &Vec<u8>, schema: &Schema| {
-            parse_physical_expr(&protobuf::PhysicalExprNode::decode(&bytes[..]).map_err(damaged)?, context, schema, &Codec)
+            parse_physical_expr(
+                &protobuf::PhysicalExprNode::decode(&bytes[..]).map_err(damaged)?,
+                context,
+                schema,
+                &Codec,
+            )
         };
         let table = match &self.sink {
             Sink::Write(write) => write.row_schema(),
@@ -50,7 +55,11 @@ impl EncodedStage {
     }
 }
 
-fn convert<A, B>(sink: &Sink<A>, key: impl Fn(&A) -> DfResult<B>, check: impl Fn(&A) -> DfResult<B>) -> DfResult<Sink<B>> {
+fn convert<A, B>(
+    sink: &Sink<A>,
+    key: impl Fn(&A) -> DfResult<B>,
+    check: impl Fn(&A) -> DfResult<B>,
+) -> DfResult<Sink<B>> {
     Ok(match sink {
         Sink::Gather => Sink::Gather,
         Sink::Duplicate => Sink::Duplicate,
@@ -67,7 +76,8 @@ struct Codec;
 
 impl PhysicalExtensionCodec for Codec {
     fn try_encode(&self, node: Plan, buffer: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
-        let leaf = node.downcast_ref::<SourceExec>().ok_or_else(|| damaged(format!("{} cannot travel", node.name())))?;
+        let leaf =
+            node.downcast_ref::<SourceExec>().ok_or_else(|| damaged(format!("{} cannot travel", node.name())))?;
         let schema = protobuf::Schema::try_from(node.schema().as_ref())?.encode_to_vec();
         buffer.extend(postcard::to_stdvec(&(leaf.source(), schema)).map_err(damaged)?);
         Ok(())

@@ -91,7 +91,8 @@ impl ExecutionPlan for GuardedExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let rows_of = |plan: &Plan| Ok::<_, DataFusionError>(plan.execute(0, context.clone())?.map_err(to_error).boxed());
+        let rows_of =
+            |plan: &Plan| Ok::<_, DataFusionError>(plan.execute(0, context.clone())?.map_err(to_error).boxed());
         let rows = match self.inner.downcast_ref::<HashJoinExec>() {
             // NOT IN must see every NULL of the other side, so it cannot be split.
             Some(join) if !join.null_aware => {

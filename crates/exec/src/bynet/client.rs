@@ -8,7 +8,7 @@ use amphora_core::{AmpId, Code, Epoch, Error, Result};
 use amphora_proto::bynet::Frame;
 use amphora_proto::bynet::amp_client::AmpClient;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -105,7 +105,8 @@ impl Bynet {
         let frames = futures::stream::iter([header])
             .chain(packets_to_frames(packets))
             .chain(futures::stream::iter([Frame::default()]));
-        peer.reply(self.client(&peer.address, Traffic::Bulk)?.feed(self.request(frames.boxed())).await)
+        let mut client = self.client(&peer.address, Traffic::Bulk)?;
+        peer.reply(client.feed(self.request(frames.boxed())).boxed().await)
     }
 
     pub(crate) async fn write<T: DeserializeOwned>(
@@ -116,7 +117,7 @@ impl Bynet {
     ) -> Result<T> {
         let mut client = self.client(&peer.address, if short { Traffic::Short } else { Traffic::Bulk })?;
         let frames: BoxStream<'static, Frame> = frames.boxed();
-        peer.reply(client.write(self.request(frames)).await)
+        peer.reply(client.write(self.request(frames)).boxed().await)
     }
 
     fn request<T>(&self, body: T) -> tonic::Request<T> {
@@ -167,7 +168,9 @@ impl Peer {
     ) -> Packets {
         let peer = self.clone();
         let frames = call.map_ok(Response::into_inner).try_flatten_stream();
-        frames.map(move |frame| Packet::from_frame(frame.map_err(|status| peer.unavailable(root_cause(&status)))?)).boxed()
+        frames
+            .map(move |frame| Packet::from_frame(frame.map_err(|status| peer.unavailable(root_cause(&status)))?))
+            .boxed()
     }
 }
 

@@ -110,7 +110,11 @@ impl Intake {
     }
 
     /// Stages one call's changes. They must end with None.
-    pub async fn receive(&self, header: WriteHeader, changes: impl Stream<Item = Result<Option<Change>>>) -> Result<Staged> {
+    pub async fn receive(
+        &self,
+        header: WriteHeader,
+        changes: impl Stream<Item = Result<Option<Change>>>,
+    ) -> Result<Staged> {
         let mut changes = pin!(changes);
         let cut_short = || Error::new(Code::Cancelled, "the statement was stopped");
         if header.prepare {
@@ -152,7 +156,8 @@ impl Intake {
         statements.retain(|_, staging| staging.strong_count() > 0);
         let key = (header.txn, header.statement);
         statements.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let staging = Staging { header, writer: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
+            let staging =
+                Staging { header, writer: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
             let staging = Arc::new(staging);
             statements.insert(key, Arc::downgrade(&staging));
             staging
@@ -187,7 +192,8 @@ impl Deleted {
         let uniqueness = ids.column(UNIQUENESS_COLUMN).as_primitive::<UInt64Type>();
         let is_first = BooleanArray::from_unary(uniqueness, |id| self.0.insert(id));
         if header.repeats == Repeats::Refused && is_first.false_count() > 0 {
-            let message = format!("a row of table \"{}\" is matched by more than one source row", header.layout.table_name);
+            let message =
+                format!("a row of table \"{}\" is matched by more than one source row", header.layout.table_name);
             return Err(Error::new(Code::TargetMatchedTwice, message)
                 .with_hint("Make sure that at most one source row matches each target row."));
         }

@@ -60,7 +60,9 @@ impl<E> WritePlan<E> {
         &self,
         convert: impl Fn(&E) -> Result<T, Failure>,
     ) -> Result<WritePlan<T>, Failure> {
-        let check = |check: &Constraint<E>| Ok(Constraint { label: check.label.clone(), condition: convert(&check.condition)? });
+        let check = |check: &Constraint<E>| {
+            Ok(Constraint { label: check.label.clone(), condition: convert(&check.condition)? })
+        };
         Ok(WritePlan {
             layout: self.layout.clone(),
             map: self.map.clone(),

@@ -87,18 +87,21 @@ impl Router {
 
     fn check(&self, rows: &RecordBatch) -> Result<(), RowError> {
         let table = &self.plan.layout.table_name;
-        let failure = |row, code, message| RowError { row, error: Error::new(code, message).with_detail(describe(rows, row)) };
+        let failure =
+            |row, code, message| RowError { row, error: Error::new(code, message).with_detail(describe(rows, row)) };
         for (values, (name, nullable)) in rows.columns().iter().zip(&self.plan.columns) {
             if !nullable
                 && values.null_count() > 0
                 && let Some(row) = (0..values.len()).find(|row| values.is_null(*row))
             {
-                let message = format!("null value in column \"{name}\" of table \"{table}\" violates not-null constraint");
+                let message =
+                    format!("null value in column \"{name}\" of table \"{table}\" violates not-null constraint");
                 return Err(failure(row, Code::NullViolation, message));
             }
         }
         for check in &self.plan.checks {
-            let verdicts = evaluate(std::slice::from_ref(&check.condition), rows).map_err(|error| RowError { row: 0, error })?;
+            let verdicts =
+                evaluate(std::slice::from_ref(&check.condition), rows).map_err(|error| RowError { row: 0, error })?;
             if let Some(row) = verdicts[0].as_boolean().iter().position(|verdict| verdict == Some(false)) {
                 let message = format!("new row for table \"{table}\" violates check constraint {}", check.label);
                 return Err(failure(row, Code::CheckViolation, message));
@@ -110,7 +113,8 @@ impl Router {
     fn place(&self, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
         if !self.key_columns.is_empty() {
             let keys: Vec<_> = self.key_columns.iter().map(|column| rows.column(*column).clone()).collect();
-            let identified = self.identify(rows, row_hashes(&keys, rows.num_rows())?, self.uniqueness.take(rows.num_rows())?)?;
+            let identified =
+                self.identify(rows, row_hashes(&keys, rows.num_rows())?, self.uniqueness.take(rows.num_rows())?)?;
             return self.by_row_hash(ChangeKind::Insert, &identified, routed);
         }
         for start in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
@@ -141,7 +145,10 @@ impl Router {
             Arc::new(UInt32Array::from(hashes)),
             Arc::new(UInt64Array::from_iter_values(uniqueness)),
         ];
-        Ok(RecordBatch::try_new(self.stored_schema.clone(), id.into_iter().chain(rows.columns().iter().cloned()).collect())?)
+        Ok(RecordBatch::try_new(
+            self.stored_schema.clone(),
+            id.into_iter().chain(rows.columns().iter().cloned()).collect(),
+        )?)
     }
 
     fn by_row_hash(&self, kind: ChangeKind, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
