@@ -27,9 +27,10 @@ use crate::{Engine, Session, identity};
 pub struct CopyIn(Box<(Load, Splitter, Running)>);
 
 impl CopyIn {
-    pub(crate) fn new(load: Box<Load>, options: &CopyOptions, mut running: Running) -> Result<Self> {
-        let splitter = running.note(copy_format(options).and_then(|format| Splitter::new(format, load.fields.clone())))?;
-        Ok(Self(Box::new((*load, splitter, running))))
+    pub(crate) fn new(load: Load, options: &CopyOptions, mut running: Running) -> Result<Self> {
+        let splitter =
+            running.note(copy_format(options).and_then(|format| Splitter::new(format, load.fields.clone())))?;
+        Ok(Self(Box::new((load, splitter, running))))
     }
 
     pub fn column_count(&self) -> usize {
@@ -173,7 +174,12 @@ struct LoadRouter {
 
 impl LoadRouter {
     /// `place` says where a row of the batch is in the input.
-    async fn route(&self, given: RecordBatch, positions: &[usize], place: impl Fn(usize) -> String) -> Result<Vec<Routed>> {
+    async fn route(
+        &self,
+        given: RecordBatch,
+        positions: &[usize],
+        place: impl Fn(usize) -> String,
+    ) -> Result<Vec<Routed>> {
         let mut rows = self.filler.fill(&given, positions)?;
         if self.target.generates_identities {
             rows = identity::generate(&self.engine.coordinator, &self.target.table, rows, 0).await?;
@@ -188,7 +194,10 @@ impl LoadRouter {
     fn convert(&self, batch: &RecordBatch, place: impl Fn(usize) -> String) -> Result<RecordBatch> {
         let (given, needed) = (batch.num_columns(), self.positions.len());
         if given != needed {
-            return Err(Error::new(Code::BadFileFormat, format!("a batch has {given} columns, but the load needs {needed}")));
+            return Err(Error::new(
+                Code::BadFileFormat,
+                format!("a batch has {given} columns, but the load needs {needed}"),
+            ));
         }
         let columns = self.positions.iter().map(|position| &self.target.table.columns[*position]);
         let converted = columns.zip(batch.columns()).map(|(column, values)| match convert(values, column.sql_type) {

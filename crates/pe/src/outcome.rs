@@ -12,7 +12,9 @@ use crate::query_log::Running;
 
 pub enum Outcome {
     /// With PostgreSQL's command tag.
-    Done { tag: String },
+    Done {
+        tag: String,
+    },
     Rows(Rows),
     CopyIn(CopyIn),
     CopyOut(CopyOut),

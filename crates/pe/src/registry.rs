@@ -66,7 +66,9 @@ impl Registry {
 
     pub fn control(&self, id: u32) -> Result<SessionControl> {
         let entry = self.0.lock().1.get(&id).cloned();
-        entry.map(SessionControl).ok_or_else(|| Error::new(Code::UndefinedObject, format!("session {id} does not exist")))
+        entry
+            .map(SessionControl)
+            .ok_or_else(|| Error::new(Code::UndefinedObject, format!("session {id} does not exist")))
     }
 }
 

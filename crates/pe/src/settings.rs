@@ -148,7 +148,9 @@ impl Settings {
 impl Definition {
     pub fn named(name: &str) -> Result<&'static Self> {
         let found = DEFINITIONS.iter().find(|setting| setting.name.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| Error::new(Code::UndefinedObject, format!("unrecognized configuration parameter \"{name}\"")))
+        found.ok_or_else(|| {
+            Error::new(Code::UndefinedObject, format!("unrecognized configuration parameter \"{name}\""))
+        })
     }
 
     /// The value as it will be shown.
@@ -170,10 +172,12 @@ impl Definition {
             Accepts::Duration => milliseconds(value).map(duration_text).ok_or_else(|| {
                 invalid("Give a time of up to 24 days in ms, s, min, h or d, or 0 for no limit.".to_owned())
             }),
-            Accepts::Database => match value.split(',').map(str::trim).filter(|name| !name.contains("$user")).collect::<Vec<_>>()[..] {
-                [name] if !name.is_empty() => Ok(name.to_owned()),
-                _ => Err(invalid("Name exactly one database.".to_owned())),
-            },
+            Accepts::Database => {
+                match value.split(',').map(str::trim).filter(|name| !name.contains("$user")).collect::<Vec<_>>()[..] {
+                    [name] if !name.is_empty() => Ok(name.to_owned()),
+                    _ => Err(invalid("Name exactly one database.".to_owned())),
+                }
+            }
         }
     }
 }

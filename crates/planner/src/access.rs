@@ -39,7 +39,11 @@ pub fn accesses(plan: &LogicalPlan) -> Result<Vec<TableAccess>> {
     });
     visited.map_err(to_error)?;
     let access = |(table, filters): (Arc<StoredTable>, Vec<Expr>)| {
-        Ok(TableAccess { hashes: key_hashes(&table.def, &filters)?, table: table.def.clone(), is_target: table.is_target })
+        Ok(TableAccess {
+            hashes: key_hashes(&table.def, &filters)?,
+            table: table.def.clone(),
+            is_target: table.is_target,
+        })
     };
     scans.into_iter().map(access).collect()
 }
@@ -93,7 +97,9 @@ impl Key<'_> {
                 }
                 _ => None,
             },
-            Expr::InList(test) if !test.negated => test.list.iter().map(|value| self.fixing(&test.expr, value)).collect(),
+            Expr::InList(test) if !test.negated => {
+                test.list.iter().map(|value| self.fixing(&test.expr, value)).collect()
+            }
             Expr::IsNull(column) => self.fixing(column, &NULL).map(|choice| vec![choice]),
             // A boolean key, which the optimizer tests without comparing.
             Expr::Column(_) => self.fixing(condition, &TRUE).map(|choice| vec![choice]),
@@ -105,7 +111,8 @@ impl Key<'_> {
 
     fn fixing<'e>(&self, column: &Expr, value: &'e Expr) -> Option<Vec<Option<&'e Expr>>> {
         let (inner, compared_as) = without_cast(column);
-        let position = self.0.iter().position(|(name, _)| inner.try_as_col().is_some_and(|column| column.name == *name))?;
+        let position =
+            self.0.iter().position(|(name, _)| inner.try_as_col().is_some_and(|column| column.name == *name))?;
         let family = HashFamily::of(&self.0[position].1);
         let (value, value_cast) = without_cast(value);
         let value_type = match value {
@@ -113,8 +120,11 @@ impl Key<'_> {
             Expr::Placeholder(placeholder) => placeholder.field.as_ref()?.data_type().clone(),
             _ => return None,
         };
-        let mut types = [compared_as, value_cast, Some(&value_type).filter(|kind| !kind.is_null())].into_iter().flatten();
-        types.all(|kind| HashFamily::of(kind) == family).then(|| (0..self.0.len()).map(|at| (at == position).then_some(value)).collect())
+        let mut types =
+            [compared_as, value_cast, Some(&value_type).filter(|kind| !kind.is_null())].into_iter().flatten();
+        types
+            .all(|kind| HashFamily::of(kind) == family)
+            .then(|| (0..self.0.len()).map(|at| (at == position).then_some(value)).collect())
     }
 }
 

@@ -45,7 +45,9 @@ impl DirectPlan {
         if !is_repeatable(&bound)? {
             return Ok(None);
         }
-        let named = (1..).zip(parameters).map(|(number, field)| Field::clone(field).with_name(parameter_column(&format!("${number}"))));
+        let named = (1..)
+            .zip(parameters)
+            .map(|(number, field)| Field::clone(field).with_name(parameter_column(&format!("${number}"))));
         let parameters = Arc::new(Schema::new(named.map(|field| field.with_nullable(true)).collect::<Vec<_>>()));
         let parameter_schema = DFSchema::try_from(parameters.clone()).map_err(to_error)?;
         let compile = |expr: &Expr, schema: &DFSchema| physical_expr(&over_columns(expr)?, schema, state);
@@ -90,10 +92,18 @@ impl DirectPlan {
         for step in &self.steps {
             let (count, mut columns) = (rows.num_rows(), rows.columns().to_vec());
             for Parameter { value, .. } in parameters {
-                columns.push(if count == 1 { value.clone() } else { take(value, &UInt32Array::from_value(0, count), None)? });
+                columns.push(if count == 1 {
+                    value.clone()
+                } else {
+                    take(value, &UInt32Array::from_value(0, count), None)?
+                });
             }
             let values = evaluate(&step.exprs, &batch(&step.input, columns, count)?)?;
-            rows = if step.is_filter { filter_record_batch(&rows, values[0].as_boolean())? } else { batch(&step.output, values, count)? };
+            rows = if step.is_filter {
+                filter_record_batch(&rows, values[0].as_boolean())?
+            } else {
+                batch(&step.output, values, count)?
+            };
         }
         Ok(rows)
     }
@@ -106,9 +116,16 @@ fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
         _ => matches!(expr, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)),
     };
     let visited = plan.apply(|node| match node {
-        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::TableScan(_) => {
-            node.apply_expressions(|expr| Ok(if expr.exists(|expr| Ok(changes(expr)))? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }))
-        }
+        LogicalPlan::Filter(_)
+        | LogicalPlan::Projection(_)
+        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::TableScan(_) => node.apply_expressions(|expr| {
+            Ok(if expr.exists(|expr| Ok(changes(expr)))? {
+                TreeNodeRecursion::Stop
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        }),
         _ => Ok(TreeNodeRecursion::Stop),
     });
     Ok(visited.map_err(to_error)? != TreeNodeRecursion::Stop)
@@ -116,7 +133,9 @@ fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
 
 fn over_columns(expr: &Expr) -> Result<Expr> {
     let replaced = expr.clone().transform_up(|expr| match expr {
-        Expr::Placeholder(placeholder) => Ok(Transformed::yes(Expr::Column(Column::from_name(parameter_column(&placeholder.id))))),
+        Expr::Placeholder(placeholder) => {
+            Ok(Transformed::yes(Expr::Column(Column::from_name(parameter_column(&placeholder.id)))))
+        }
         other => Ok(Transformed::no(other)),
     });
     Ok(replaced.map_err(to_error)?.data)
@@ -128,9 +147,15 @@ fn parameter_column(placeholder: &str) -> String {
 }
 
 fn lenient(schema: &DFSchema) -> SchemaRef {
-    Arc::new(Schema::new(schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        schema.fields().iter().map(|field| Field::clone(field).with_nullable(true)).collect::<Vec<_>>(),
+    ))
 }
 
 fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }

@@ -97,20 +97,33 @@ pub(crate) fn sql(expr: &Expr) -> String {
         Expr::Alias(alias) => sql(&alias.expr),
         Expr::Cast(cast) => sql(&cast.expr),
         Expr::Column(column) => column.name.clone(),
-        Expr::Literal(_, Some(label)) if label.inner().contains_key(STEP_KEY) => format!("the value of {}", label.inner()[STEP_KEY]),
+        Expr::Literal(_, Some(label)) if label.inner().contains_key(STEP_KEY) => {
+            format!("the value of {}", label.inner()[STEP_KEY])
+        }
         Expr::Literal(value, _) => literal(value),
-        Expr::BinaryExpr(binary) if binary.op == Operator::Or => format!("({} OR {})", sql(&binary.left), sql(&binary.right)),
+        Expr::BinaryExpr(binary) if binary.op == Operator::Or => {
+            format!("({} OR {})", sql(&binary.left), sql(&binary.right))
+        }
         Expr::BinaryExpr(binary) => format!("{} {} {}", sql(&binary.left), binary.op, sql(&binary.right)),
         Expr::Not(inner) => format!("NOT ({})", sql(inner)),
         Expr::IsNull(inner) => format!("{} IS NULL", sql(inner)),
         Expr::IsNotNull(inner) => format!("{} IS NOT NULL", sql(inner)),
-        Expr::Like(like) if !like.case_insensitive => format!("{} {}LIKE {}", sql(&like.expr), not(like.negated), sql(&like.pattern)),
+        Expr::Like(like) if !like.case_insensitive => {
+            format!("{} {}LIKE {}", sql(&like.expr), not(like.negated), sql(&like.pattern))
+        }
         Expr::InList(test) => {
             let more = if test.list.len() > LISTED_VALUES { ", ..." } else { "" };
-            format!("{} {}IN ({}{more})", sql(&test.expr), not(test.negated), list(test.list.iter().take(LISTED_VALUES)))
+            format!(
+                "{} {}IN ({}{more})",
+                sql(&test.expr),
+                not(test.negated),
+                list(test.list.iter().take(LISTED_VALUES))
+            )
         }
         Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-            (name, [left, right]) if !name.starts_with(char::is_alphabetic) => format!("({} {name} {})", sql(left), sql(right)),
+            (name, [left, right]) if !name.starts_with(char::is_alphabetic) => {
+                format!("({} {name} {})", sql(left), sql(right))
+            }
             (name, args) => format!("{name}({})", list(args)),
         },
         other => other.human_display().to_string(),

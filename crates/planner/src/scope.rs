@@ -63,7 +63,9 @@ impl<'a> Planner<'a> {
         if let Some(table) = self.catalog.table(database, key) {
             return Ok(table.clone());
         }
-        if self.catalog.view(database, key).is_some() || database == SYSTEM_DATABASE && (self.system_schemas)(key).is_some() {
+        if self.catalog.view(database, key).is_some()
+            || database == SYSTEM_DATABASE && (self.system_schemas)(key).is_some()
+        {
             return Err(Error::new(Code::WrongObjectType, format!("\"{name}\" is a view, not a table")));
         }
         Err(self.missing(database, &name.to_string()))
@@ -87,7 +89,13 @@ impl<'a> Planner<'a> {
     }
 
     fn read_by(&self, view: &ViewDef) -> Result<Relations> {
-        let planner = Planner::new(self.catalog, &view.default_database, self.state, self.system_schemas, Parameters::Values(&[]));
+        let planner = Planner::new(
+            self.catalog,
+            &view.default_database,
+            self.state,
+            self.system_schemas,
+            Parameters::Values(&[]),
+        );
         planner.query(&amphora_sql::parse_query(&view.query)?.query)?;
         Ok(planner.take_relations())
     }

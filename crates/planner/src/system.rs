@@ -1,6 +1,6 @@
 //! The views of the DBC database, whose rows the PE supplies for each statement.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use amphora_core::{Result, SqlType};
 use amphora_exec::Plan;
@@ -77,7 +77,9 @@ pub(crate) fn match_names_in_any_case(plan: LogicalPlan) -> Result<LogicalPlan> 
 
 fn ignore_case(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(test) if matches!(test.op, Operator::Eq | Operator::NotEq) => vec![&mut test.left, &mut test.right],
+        Expr::BinaryExpr(test) if matches!(test.op, Operator::Eq | Operator::NotEq) => {
+            vec![&mut test.left, &mut test.right]
+        }
         Expr::Like(test) => vec![&mut test.expr, &mut test.pattern],
         Expr::InList(test) => std::iter::once(&mut *test.expr).chain(&mut test.list).collect(),
         _ => Vec::new(),

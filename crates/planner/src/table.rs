@@ -80,7 +80,10 @@ impl TableProvider for StoredTable {
     }
 
     /// A scan hears of its filters in order to choose its access path, and they are applied all the same.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
@@ -92,7 +95,9 @@ impl TableProvider for StoredTable {
         for ((column, known), slot) in self.def.columns.iter().zip(&stored.columns).zip(slots) {
             let bound = |value: &Option<Value>| {
                 let array = value.as_ref().and_then(|value| value.to_array(column.sql_type, 1).ok());
-                array.and_then(|array| ScalarValue::try_from_array(&array, 0).ok()).map_or(Precision::Absent, Precision::Inexact)
+                array
+                    .and_then(|array| ScalarValue::try_from_array(&array, 0).ok())
+                    .map_or(Precision::Absent, Precision::Inexact)
             };
             *slot = ColumnStatistics {
                 null_count: Precision::Inexact(known.nulls as usize),
@@ -105,7 +110,13 @@ impl TableProvider for StoredTable {
         Some(statistics)
     }
 
-    async fn scan(&self, _: &dyn Session, _: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Plan, DataFusionError> {
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan, DataFusionError> {
         internal_err!("only placement may scan {}", self.def.qualified_name())
     }
 }

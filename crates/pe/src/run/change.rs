@@ -45,7 +45,8 @@ impl Run {
             }
             source => (self.read(source, snapshot.clone()).await?, false),
         };
-        let (staged, given) = if are_reports { sum_reports(rows).await? } else { self.write(rows, target, locks_rows).await? };
+        let (staged, given) =
+            if are_reports { sum_reports(rows).await? } else { self.write(rows, target, locks_rows).await? };
         let total = self.work.end_statement(target.table.storage, staged).await?;
         Ok(match target.write.shape {
             Shape::Insert => total.inserted,
@@ -66,7 +67,10 @@ impl Run {
         let catalog = self.catalog()?;
         let planner = self.planner(&catalog);
         if planner.table(&upsert.update.target.table)?.id != planner.table(&upsert.insert.table)?.id {
-            return Err(Error::new(Code::InvalidQuery, "UPDATE ... ELSE INSERT must name the same table in both parts"));
+            return Err(Error::new(
+                Code::InvalidQuery,
+                "UPDATE ... ELSE INSERT must name the same table in both parts",
+            ));
         }
         Ok(())
     }

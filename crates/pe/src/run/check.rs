@@ -12,8 +12,12 @@ use super::{Product, Run};
 use crate::system::{batch, row};
 
 pub(crate) fn check_columns() -> SchemaRef {
-    let columns =
-        [("table_name", SqlType::Text), ("amp", SqlType::Integer), ("rows", SqlType::BigInt), ("problem", SqlType::Text)];
+    let columns = [
+        ("table_name", SqlType::Text),
+        ("amp", SqlType::Integer),
+        ("rows", SqlType::BigInt),
+        ("problem", SqlType::Text),
+    ];
     Arc::new(Schema::new(columns.map(|(name, sql_type)| sql_type.field(name, true)).to_vec()))
 }
 

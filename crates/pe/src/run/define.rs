@@ -93,7 +93,9 @@ impl Run {
                     }
                 }
             }
-            None if name.key != SYSTEM_DATABASE => return self.unless_missing::<()>(Err(no_database(&name.key)), if_exists).map(drop),
+            None if name.key != SYSTEM_DATABASE => {
+                return self.unless_missing::<()>(Err(no_database(&name.key)), if_exists).map(drop);
+            }
             _ => {}
         }
         self.apply(Change::DropDatabase(name.key.clone())).await
@@ -117,7 +119,8 @@ impl Run {
 
         let Some(query) = rows else { return Ok(Product::done("CREATE TABLE")) };
         let locks = if let TableBody::Query { source, .. } = &create.body { source.locks.clone() } else { Vec::new() };
-        let insert = Insert { table: create.name.clone(), columns: Vec::new(), source: InsertSource::Query(query), locks };
+        let insert =
+            Insert { table: create.name.clone(), columns: Vec::new(), source: InsertSource::Query(query), locks };
         Ok(Product::counted("SELECT", self.change(Request::Insert(&insert)).await?))
     }
 
@@ -153,7 +156,12 @@ impl Run {
         let Some(table) = self.table_to_redefine(from, if_exists).await? else { return Ok(()) };
         let catalog = self.catalog()?;
         let database = if to.database.is_some() { self.planner(&catalog).home_of(to)? } else { table.database.clone() };
-        self.apply(Change::AlterTable(Arc::new(TableDef { database, name: to.name.clone(), ..TableDef::clone(&table) }))).await
+        self.apply(Change::AlterTable(Arc::new(TableDef {
+            database,
+            name: to.name.clone(),
+            ..TableDef::clone(&table)
+        })))
+        .await
     }
 
     async fn alter_table(&mut self, name: &TableName, if_exists: bool, action: &AlterAction) -> Result<()> {
@@ -163,7 +171,8 @@ impl Run {
         notice.into_iter().for_each(|message| self.notify(message));
         self.apply(Change::AlterTable(Arc::new(table))).await?;
         for validation in validations {
-            let (planned, snapshot) = self.prepare(Request::Query(&amphora_sql::parse_query(&validation.query)?)).await?;
+            let (planned, snapshot) =
+                self.prepare(Request::Query(&amphora_sql::parse_query(&validation.query)?)).await?;
             let mut found = self.read(planned.source, snapshot).await?;
             while let Some(rows) = found.try_next().await? {
                 if rows.num_rows() > 0 {

@@ -106,7 +106,8 @@ fn describe_write(Target { table, write, .. }: &Target, reach: Option<String>) -
         Shape::Update => "update of",
         Shape::Merge => "merge into",
     };
-    let key: Vec<_> = table.primary_index_positions().into_iter().map(|at| table.columns[at].name.key.as_str()).collect();
+    let key: Vec<_> =
+        table.primary_index_positions().into_iter().map(|at| table.columns[at].name.key.as_str()).collect();
     let routing = match write.shape {
         Shape::Delete => String::new(),
         _ if key.is_empty() => " New rows are dealt out in blocks.".to_owned(),

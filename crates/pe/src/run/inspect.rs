@@ -46,8 +46,12 @@ impl Run {
             return;
         }
         let coordinator = &self.engine.coordinator;
-        let Ok(routes) = coordinator.map().amps().map(|amp| coordinator.try_route(amp)).collect::<Result<Vec<_>>>() else { return };
-        let storages: Vec<_> = wanted.iter().map(|def| (def.storage, def.columns.iter().map(ColumnDef::stored).collect())).collect();
+        let Ok(routes) = coordinator.map().amps().map(|amp| coordinator.try_route(amp)).collect::<Result<Vec<_>>>()
+        else {
+            return;
+        };
+        let storages: Vec<_> =
+            wanted.iter().map(|def| (def.storage, def.columns.iter().map(ColumnDef::stored).collect())).collect();
         let ask = |view| Inspection::Statistics { view, storages: storages.clone() };
         let Ok(shares) = self.inspect::<Vec<TableStatistics>>(&routes, snapshot, ask).await else { return };
         for (position, def) in wanted.into_iter().enumerate() {
@@ -67,7 +71,9 @@ impl Run {
         if view.needs_sizes {
             let routes = self.routes(self.engine.coordinator.map().amps().collect()).await?;
             let storages: Vec<_> = catalog.tables().map(|table| (table.storage, Vec::new())).collect();
-            sizes = self.inspect(&routes, snapshot, |view| Inspection::Statistics { view, storages: storages.clone() }).await?;
+            sizes = self
+                .inspect(&routes, snapshot, |view| Inspection::Statistics { view, storages: storages.clone() })
+                .await?;
         }
         view.rows(&Facts { engine: &self.engine, catalog, sizes })
     }

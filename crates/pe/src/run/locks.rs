@@ -96,7 +96,9 @@ impl Run {
             };
             match mode_of(locking.mode) {
                 None => unprotected.extend(tables.iter().map(|table| table.id)),
-                Some(mode) if is_whole => locks.extend(tables.iter().map(|table| Lock::on_table(table, mode, locking.nowait))),
+                Some(mode) if is_whole => {
+                    locks.extend(tables.iter().map(|table| Lock::on_table(table, mode, locking.nowait)))
+                }
                 Some(mode) => {
                     let read = planned.accesses.iter().filter(|access| tables.contains(&access.table));
                     locks.extend(read.flat_map(|access| Lock::for_access(access, mode, locking.nowait)));
@@ -109,7 +111,13 @@ impl Run {
             ask(&self.planner(catalog), locking, &read)?;
         }
         for view in &planned.relations.views {
-            let planner = Planner::new(catalog, &view.default_database, &self.planning.state, system::schema, Parameters::Values(&[]));
+            let planner = Planner::new(
+                catalog,
+                &view.default_database,
+                &self.planning.state,
+                system::schema,
+                Parameters::Values(&[]),
+            );
             let name = TableName { database: Some(view.database.clone()), name: view.name.clone() };
             for locking in sql::parse_query(&view.query)?.locks {
                 ask(&planner, &locking, &planner.tables_behind(&name)?)?;
@@ -117,7 +125,8 @@ impl Run {
         }
 
         if self.rules.isolation != Isolation::ReadCommitted && !self.rules.is_read_only {
-            let read = planned.accesses.iter().filter(|access| !access.is_target && !unprotected.contains(&access.table.id));
+            let read =
+                planned.accesses.iter().filter(|access| !access.is_target && !unprotected.contains(&access.table.id));
             locks.extend(read.flat_map(|access| Lock::for_access(access, LockMode::Read, nowait)));
         }
         locks.sort_by(|a, b| a.target.cmp(&b.target).then(b.mode.cmp(&a.mode)));
@@ -127,7 +136,10 @@ impl Run {
 
     pub(super) async fn take_locks(&mut self, locks: impl IntoIterator<Item = Lock>) -> Result<()> {
         for Lock { target, mode, nowait } in locks {
-            self.work.txn.lock(target, mode, if nowait { Some(Duration::ZERO) } else { self.rules.lock_timeout }).await?;
+            self.work
+                .txn
+                .lock(target, mode, if nowait { Some(Duration::ZERO) } else { self.rules.lock_timeout })
+                .await?;
         }
         Ok(())
     }
@@ -137,7 +149,11 @@ impl Run {
     }
 
     /// Locks the table that has this name once the wait is over, and gives its definition as of then.
-    pub(super) async fn lock_table(&mut self, name: &TableName, mode: impl Fn(&TableDef) -> LockMode) -> Result<Arc<TableDef>> {
+    pub(super) async fn lock_table(
+        &mut self,
+        name: &TableName,
+        mode: impl Fn(&TableDef) -> LockMode,
+    ) -> Result<Arc<TableDef>> {
         loop {
             let catalog = self.catalog()?;
             let table = self.planner(&catalog).table(name)?;
@@ -150,7 +166,12 @@ impl Run {
     }
 
     /// LOCK TABLE.
-    pub(super) async fn lock_tables(&mut self, names: &[TableName], mode: sql::LockMode, nowait: bool) -> Result<Product> {
+    pub(super) async fn lock_tables(
+        &mut self,
+        names: &[TableName],
+        mode: sql::LockMode,
+        nowait: bool,
+    ) -> Result<Product> {
         if mode > sql::LockMode::Read {
             self.check_may_write()?;
         }

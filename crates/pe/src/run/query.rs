@@ -109,7 +109,8 @@ impl Run {
             let forward = async {
                 let mut rows = query.execute(&root)?;
                 while let Some(batch) = rows.try_next().await? {
-                    if let Err(mpsc::error::SendTimeoutError::Timeout(batch)) = sender.send_timeout(batch, STALL).await {
+                    if let Err(mpsc::error::SendTimeoutError::Timeout(batch)) = sender.send_timeout(batch, STALL).await
+                    {
                         turn.take();
                         sender.send(batch).await.ok();
                     }
@@ -144,7 +145,10 @@ async fn only_value(mut rows: Batches) -> Result<Option<ScalarValue>> {
     let mut value = None;
     while let Some(batch) = rows.try_next().await? {
         if batch.num_rows() + usize::from(value.is_some()) > 1 {
-            return Err(Error::new(Code::SubqueryRows, "more than one row returned by a subquery used as an expression"));
+            return Err(Error::new(
+                Code::SubqueryRows,
+                "more than one row returned by a subquery used as an expression",
+            ));
         }
         if batch.num_rows() == 1 {
             value = Some(ScalarValue::try_from_array(batch.column(0), 0).map_err(to_error)?);

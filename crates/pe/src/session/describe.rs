@@ -27,7 +27,8 @@ impl Session {
         let (catalog, database) = (self.catalog()?, self.settings.get("search_path").to_owned());
         let (engine, parsed, declared) = (self.engine.clone(), parsed.clone(), declared.to_vec());
         let described = async move {
-            let planner = Planner::new(&catalog, &database, &engine.state, system::schema, Parameters::Declared(&declared));
+            let planner =
+                Planner::new(&catalog, &database, &engine.state, system::schema, Parameters::Declared(&declared));
             describe(&planner, &parsed.statement)
         };
         self.engine.node.compute(described).await
@@ -36,7 +37,9 @@ impl Session {
 
 fn describe(planner: &Planner, statement: &Statement) -> Result<Description> {
     let (parameters, columns) = match statement {
-        Statement::Query(select) => planner.query(&select.query).map(|bound| (bound.parameters, Some(bound.columns)))?,
+        Statement::Query(select) => {
+            planner.query(&select.query).map(|bound| (bound.parameters, Some(bound.columns)))?
+        }
         Statement::Insert(insert) => (planner.insert(insert)?.parameters, None),
         Statement::Update(update) => (planner.update(update)?.parameters, None),
         Statement::Delete(delete) => (planner.delete(delete)?.parameters, None),

@@ -74,7 +74,9 @@ impl Session {
                 Outcome::CopyOut(CopyOut::new(Rows::new(columns, tag, batches, running), encoder))
             }
             (Product::Rows { columns, batches, tag }, _) => Outcome::Rows(Rows::new(columns, tag, batches, running)),
-            (Product::Load(load), Statement::CopyFrom(copy)) => Outcome::CopyIn(CopyIn::new(load, &copy.options, running)?),
+            (Product::Load(load), Statement::CopyFrom(copy)) => {
+                Outcome::CopyIn(CopyIn::new(*load, &copy.options, running)?)
+            }
             (Product::Load(_), _) => return Err(Error::internal("only COPY starts a load")),
         })
     }
@@ -97,7 +99,8 @@ impl Session {
                 force_not_null: none(),
             },
         };
-        let parsed = Arc::new(Parsed { text: format!("COPY {table} FROM STDIN"), statement: Statement::CopyFrom(copy) });
+        let parsed =
+            Arc::new(Parsed { text: format!("COPY {table} FROM STDIN"), statement: Statement::CopyFrom(copy) });
         let mut running = self.begin_statement(&parsed);
         let product = self.produce(&parsed, &[], false, &running.watch).await;
         match running.note(product)? {
@@ -124,7 +127,13 @@ impl Session {
         Running::begin(&self.engine, &self.entry, &parsed.text, self.settings.timeout("statement_timeout"))
     }
 
-    async fn produce(&mut self, parsed: &Arc<Parsed>, parameters: &[Parameter], last: bool, watch: &Watch) -> Result<Product> {
+    async fn produce(
+        &mut self,
+        parsed: &Arc<Parsed>,
+        parameters: &[Parameter],
+        last: bool,
+        watch: &Watch,
+    ) -> Result<Product> {
         self.check_not_failed(&parsed.statement)?;
         let tag = match &parsed.statement {
             Statement::Begin { modes, nests } => self.begin(*modes, *nests)?,
@@ -157,7 +166,13 @@ impl Session {
         Ok(Product::done(tag))
     }
 
-    async fn run(&mut self, parsed: &Arc<Parsed>, parameters: &[Parameter], commits: bool, watch: &Watch) -> Result<Product> {
+    async fn run(
+        &mut self,
+        parsed: &Arc<Parsed>,
+        parameters: &[Parameter],
+        commits: bool,
+        watch: &Watch,
+    ) -> Result<Product> {
         let rules = Rules {
             database: self.settings.get("search_path").to_owned(),
             lock_timeout: self.settings.timeout("lock_timeout"),
@@ -169,7 +184,8 @@ impl Session {
         let planning = self.planning.take().unwrap_or_else(|| Planning::new(&self.engine));
         let is_brief = planning.cache.has_plan(parsed);
         let (engine, parsed, parameters) = (self.engine.clone(), parsed.clone(), parameters.into());
-        let mut run = Run { engine, parsed, parameters, rules, watch: watch.clone(), work, planning, notices: Vec::new() };
+        let mut run =
+            Run { engine, parsed, parameters, rules, watch: watch.clone(), work, planning, notices: Vec::new() };
         let running = Box::pin(async move {
             let product = run.statement().await;
             Ok((run, product))

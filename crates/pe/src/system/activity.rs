@@ -11,7 +11,8 @@ use crate::query_log::Logged;
 
 const MOMENT: Kind = Of(SqlType::TimestampTz(6));
 
-const AMPS: &[(&str, Kind)] = &[("vproc", INTEGER), ("address", TEXT), ("state", TEXT), ("epoch", BIGINT), ("reason", TEXT)];
+const AMPS: &[(&str, Kind)] =
+    &[("vproc", INTEGER), ("address", TEXT), ("state", TEXT), ("epoch", BIGINT), ("reason", TEXT)];
 const SESSIONS: &[(&str, Kind)] = &[
     ("sessionno", INTEGER),
     ("username", Name),
@@ -71,7 +72,16 @@ fn sessions(facts: &Facts) -> Vec<Row> {
             _ => "active",
         };
         let (application, logon) = (&*activity.application, session.logon.timestamp_micros());
-        rows.push(row![session.id, &*client.user, &*client.address, application, &*client.protocol, logon, state, &*activity.text]);
+        rows.push(row![
+            session.id,
+            &*client.user,
+            &*client.address,
+            application,
+            &*client.protocol,
+            logon,
+            state,
+            &*activity.text
+        ]);
     }
     rows
 }
@@ -79,7 +89,8 @@ fn sessions(facts: &Facts) -> Vec<Row> {
 fn locks(facts: &Facts) -> Vec<Row> {
     let describe = |lock: &LockInfo| {
         // A table that another transaction is still creating has no name yet.
-        let names = |id| facts.catalog.table_by_id(id).map(|table| (&*table.database.declared, &*table.name.declared)).unzip();
+        let names =
+            |id| facts.catalog.table_by_id(id).map(|table| (&*table.database.declared, &*table.name.declared)).unzip();
         let ((database, table), hash) = match &lock.target {
             LockTarget::Database(database) => ((Some(&**database), None), None),
             LockTarget::Name { database, name } => ((Some(&**database), Some(&**name)), None),

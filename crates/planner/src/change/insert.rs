@@ -41,7 +41,13 @@ impl Planner<'_> {
         }
         let constants = match self.parameters {
             Parameters::Values(parameters) => {
-                let constant = |(at, column)| constant_column(rows.iter().map(move |row: &Row| row.get(at).and_then(Option::as_ref)), column, parameters);
+                let constant = |(at, column)| {
+                    constant_column(
+                        rows.iter().map(move |row: &Row| row.get(at).and_then(Option::as_ref)),
+                        column,
+                        parameters,
+                    )
+                };
                 columns().enumerate().map(constant).collect::<Option<Result<Vec<_>>>>()
             }
             Parameters::Declared(_) => given.is_empty().then(|| Ok(Vec::new())),
@@ -52,17 +58,25 @@ impl Planner<'_> {
             let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), constants?, &options)?;
             return Ok((ChangeRows::Ready(self.filler(table, &given)?.fill(&batch, &given)?), Vec::new()));
         }
-        let complete = |row: &Row| columns().zip(row).map(|(column, cell)| value_or_default(column, cell.as_ref())).collect();
+        let complete =
+            |row: &Row| columns().zip(row).map(|(column, cell)| value_or_default(column, cell.as_ref())).collect();
         let mut rows: Vec<Vec<_>> = rows.iter().map(complete).collect::<Result<_>>()?;
         // A select list may hold subqueries, which DataFusion's VALUES cannot.
-        let query = if rows.len() == 1 { syntax::select(rows.remove(0), Vec::new(), None)? } else { syntax::values(rows)? };
+        let query =
+            if rows.len() == 1 { syntax::select(rows.remove(0), Vec::new(), None)? } else { syntax::values(rows)? };
         let (rows, _, parameters) = self.selected(table, names, &query)?;
         Ok((rows, parameters))
     }
 
     /// Also gives the positions of the columns that the query fills.
-    fn selected(&self, table: &TableDef, names: &[Name], query: &ast::Query) -> Result<(ChangeRows, Vec<usize>, Vec<FieldRef>)> {
-        let targets: Vec<_> = positions(table, names)?.into_iter().map(|position| target(&table.columns[position])).collect();
+    fn selected(
+        &self,
+        table: &TableDef,
+        names: &[Name],
+        query: &ast::Query,
+    ) -> Result<(ChangeRows, Vec<usize>, Vec<FieldRef>)> {
+        let targets: Vec<_> =
+            positions(table, names)?.into_iter().map(|position| target(&table.columns[position])).collect();
         let bound = self.query_into(query, &targets)?;
         let outputs = bound.plan.schema().columns();
         let given = insert_positions(table, names, outputs.len())?;

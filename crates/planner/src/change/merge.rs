@@ -50,17 +50,25 @@ impl Planner<'_> {
         let bound = self.query_into(&*select(values, tables, None)?, &targets)?;
 
         let outputs: Vec<Expr> = bound.plan.schema().columns().into_iter().map(Expr::Column).collect();
-        let (row_id, acting, old_row) = (&outputs[..ROW_ID_COLUMNS], &outputs[ROW_ID_COLUMNS], &outputs[ROW_ID_COLUMNS + 1..]);
+        let (row_id, acting, old_row) =
+            (&outputs[..ROW_ID_COLUMNS], &outputs[ROW_ID_COLUMNS], &outputs[ROW_ID_COLUMNS + 1..]);
         let is_clause = |number: i32| acting.clone().eq(lit(number));
         let new_value = |(setters, old): (Vec<(i32, usize)>, &Expr)| {
-            let branches = setters.into_iter().map(|(number, at)| (Box::new(is_clause(number)), Box::new(outputs[at].clone())));
+            let branches =
+                setters.into_iter().map(|(number, at)| (Box::new(is_clause(number)), Box::new(outputs[at].clone())));
             let branches: Vec<_> = branches.collect();
-            if branches.is_empty() { old.clone() } else { Expr::Case(Case::new(None, branches, Some(Box::new(old.clone())))) }
+            if branches.is_empty() {
+                old.clone()
+            } else {
+                Expr::Case(Case::new(None, branches, Some(Box::new(old.clone()))))
+            }
         };
         let deleting = (1..).zip(&merge.clauses).filter(|(_, clause)| clause.action == MergeAction::Delete);
         let is_stored = deleting.fold(lit(true), |stored, (number, _)| stored.and(!is_clause(number)));
-        let row = row_id.iter().cloned().chain(setters.into_iter().zip(old_row).map(new_value)).chain([is_stored]).collect();
-        let acted_on = LogicalPlanBuilder::from(bound.plan).filter(!is_clause(NO_CLAUSE)).and_then(LogicalPlanBuilder::build);
+        let row =
+            row_id.iter().cloned().chain(setters.into_iter().zip(old_row).map(new_value)).chain([is_stored]).collect();
+        let acted_on =
+            LogicalPlanBuilder::from(bound.plan).filter(!is_clause(NO_CLAUSE)).and_then(LogicalPlanBuilder::build);
 
         let rows = ChangeRows::Query(project(acted_on.map_err(to_error)?, row)?);
         let write = self.write_plan(&table, Shape::Merge, Repeats::Refused)?;
@@ -91,7 +99,10 @@ fn acting_clause(merge: &Merge, target: &TargetTable) -> ast::Expr {
         let condition = clause.condition.iter().fold(applies, |applies, condition| {
             binary(applies, ast::BinaryOperator::And, in_scope(condition, clause, merge))
         });
-        ast::CaseWhen { condition, result: number(if clause.action == MergeAction::DoNothing { NO_CLAUSE } else { position }) }
+        ast::CaseWhen {
+            condition,
+            result: number(if clause.action == MergeAction::DoNothing { NO_CLAUSE } else { position }),
+        }
     };
     case((1..).zip(&merge.clauses).map(branch).collect(), Some(number(NO_CLAUSE)))
 }
@@ -134,7 +145,9 @@ fn in_scope(expr: &ast::Expr, clause: &MergeClause, merge: &Merge) -> ast::Expr 
     }
 
     let source = match &merge.source {
-        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => Some(&alias.name),
+        TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
+            Some(&alias.name)
+        }
         TableFactor::Table { name, .. } => name.0.last().and_then(|part| part.as_ident()),
         _ => None,
     };
@@ -155,5 +168,11 @@ fn binary(left: ast::Expr, op: ast::BinaryOperator, right: ast::Expr) -> ast::Ex
 
 fn case(conditions: Vec<ast::CaseWhen>, otherwise: Option<ast::Expr>) -> ast::Expr {
     let token = ast::helpers::attached_token::AttachedToken::empty;
-    ast::Expr::Case { case_token: token(), end_token: token(), operand: None, conditions, else_result: otherwise.map(Box::new) }
+    ast::Expr::Case {
+        case_token: token(),
+        end_token: token(),
+        operand: None,
+        conditions,
+        else_result: otherwise.map(Box::new),
+    }
 }

@@ -55,7 +55,8 @@ impl Planner<'_> {
         for check in table.checks.iter().filter(|_| shape != Shape::Delete) {
             let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
             let condition = self.simplify(self.condition(&check.condition, &schema)?, &schema)?;
-            let label = check.name.as_ref().map_or_else(|| format!("({})", check.condition), |name| format!("\"{name}\""));
+            let label =
+                check.name.as_ref().map_or_else(|| format!("({})", check.condition), |name| format!("\"{name}\""));
             plan.checks.push(Constraint { label, condition: physical_expr(&condition, &schema, self.state)? });
         }
         Ok(Arc::new(plan))
@@ -66,7 +67,9 @@ impl Planner<'_> {
         let condition = amphora_logical::bind_expr(&amphora_sql::parse_expr(text)?, schema, self.state)?;
         match condition.get_type(schema).map_err(to_error)? {
             arrow::datatypes::DataType::Boolean => Ok(condition),
-            _ => Err(Error::new(Code::TypeMismatch, format!("the condition of CHECK ({text}) must be of type BOOLEAN"))),
+            _ => {
+                Err(Error::new(Code::TypeMismatch, format!("the condition of CHECK ({text}) must be of type BOOLEAN")))
+            }
         }
     }
 
@@ -112,7 +115,8 @@ pub(crate) fn positions(table: &TableDef, names: &[Name]) -> Result<Vec<usize>> 
 }
 
 pub(crate) fn position(table: &TableDef, name: &Name) -> Result<usize> {
-    let missing = || Error::new(Code::UndefinedColumn, format!("column \"{name}\" of table \"{}\" does not exist", table.name));
+    let missing =
+        || Error::new(Code::UndefinedColumn, format!("column \"{name}\" of table \"{}\" does not exist", table.name));
     table.position_of(&name.key).ok_or_else(missing)
 }
 
@@ -131,9 +135,16 @@ fn insert_positions(table: &TableDef, names: &[Name], values: usize) -> Result<V
 
 fn check_omitted(table: &TableDef, given: &[usize]) -> Result<()> {
     let omitted = table.columns.iter().enumerate().filter(|(position, _)| !given.contains(position));
-    match omitted.map(|(_, column)| column).find(|column| !column.nullable && column.default.is_none() && column.identity.is_none()) {
+    match omitted
+        .map(|(_, column)| column)
+        .find(|column| !column.nullable && column.default.is_none() && column.identity.is_none())
+    {
         Some(column) => {
-            let message = format!("column \"{}\" of table \"{}\" is NOT NULL, and was given no value", column.name, table.qualified_name());
+            let message = format!(
+                "column \"{}\" of table \"{}\" is NOT NULL, and was given no value",
+                column.name,
+                table.qualified_name()
+            );
             Err(Error::new(Code::MissingValue, message))
         }
         None => Ok(()),

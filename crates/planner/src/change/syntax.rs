@@ -2,9 +2,7 @@
 
 use amphora_core::{Error, Result, TableDef, row_id_fields};
 use amphora_sql::Target;
-use amphora_sql::ast::{
-    Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableFactor, TableWithJoins, Values,
-};
+use amphora_sql::ast::{Expr, Ident, ObjectName, Query, SelectItem, SetExpr, TableFactor, TableWithJoins, Values};
 
 use crate::scope::TARGET_MARK;
 

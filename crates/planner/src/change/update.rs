@@ -25,7 +25,13 @@ impl Planner<'_> {
         }
         let bound = self.query_into(&*select(values, from.beside(&update.from), update.filter.clone())?, &targets)?;
         let write = self.write_plan(&table, Shape::Update, repeats_if_joined(&bound.plan, Repeats::Refused)?)?;
-        Ok(ChangePlan { table, write, rows: ChangeRows::Query(bound.plan), generates_identities, parameters: bound.parameters })
+        Ok(ChangePlan {
+            table,
+            write,
+            rows: ChangeRows::Query(bound.plan),
+            generates_identities,
+            parameters: bound.parameters,
+        })
     }
 
     pub fn delete(&self, delete: &Delete) -> Result<ChangePlan> {
@@ -33,7 +39,13 @@ impl Planner<'_> {
         let from = TargetTable::new(&table, &delete.target)?;
         let bound = self.query(&*select(from.row_id(), from.beside(&delete.using), delete.filter.clone())?)?;
         let write = self.write_plan(&table, Shape::Delete, repeats_if_joined(&bound.plan, Repeats::Ignored)?)?;
-        Ok(ChangePlan { table, write, rows: ChangeRows::Query(bound.plan), generates_identities: false, parameters: bound.parameters })
+        Ok(ChangePlan {
+            table,
+            write,
+            rows: ChangeRows::Query(bound.plan),
+            generates_identities: false,
+            parameters: bound.parameters,
+        })
     }
 }
 

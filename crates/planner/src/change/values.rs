@@ -44,10 +44,14 @@ fn as_text<'e>(cell: Option<&'e Expr>, column: &ColumnDef) -> Option<Option<Cow<
             _ => return None,
         },
         Some(Expr::UnaryOp { op: UnaryOperator::Minus, expr }) if to != SqlType::Float => match expr.as_ref() {
-            Expr::Value(literal) if let Value::Number(digits, _) = &literal.value => format!("-{}", number(digits)?).into(),
+            Expr::Value(literal) if let Value::Number(digits, _) = &literal.value => {
+                format!("-{}", number(digits)?).into()
+            }
             _ => return None,
         },
-        Some(Expr::TypedString(typed)) if amphora_sql::sql_type(&typed.data_type).is_ok_and(|written| written == to) && !to.is_text() => {
+        Some(Expr::TypedString(typed))
+            if amphora_sql::sql_type(&typed.data_type).is_ok_and(|written| written == to) && !to.is_text() =>
+        {
             typed.value.value.clone().into_string()?.into()
         }
         _ => return None,

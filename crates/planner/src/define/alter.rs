@@ -29,7 +29,9 @@ impl Planner<'_> {
     pub fn alter_table(&self, table: &TableDef, action: &AlterAction) -> Result<Alteration> {
         let mut change = Alteration { table: table.clone(), validations: Vec::new(), notice: None };
         let has_column = |name: &Name| table.position_of(&name.key).is_some();
-        let skip = |what: &str, name: &Name, fact: &str| Some(format!("{what} \"{name}\" of table \"{}\" {fact}, skipping", table.name));
+        let skip = |what: &str, name: &Name, fact: &str| {
+            Some(format!("{what} \"{name}\" of table \"{}\" {fact}, skipping", table.name))
+        };
         match action {
             AlterAction::AddColumn { column, if_not_exists: true, .. } if has_column(&column.name) => {
                 change.notice = skip("column", &column.name, "already exists");
@@ -52,14 +54,19 @@ impl Planner<'_> {
             }
             AlterAction::AddCheck(check) => change.add_check(check),
             AlterAction::DropConstraint { name, if_exists } => {
-                let is_named = |candidate: &Option<Name>| candidate.as_ref().is_some_and(|candidate| candidate.key == name.key);
+                let is_named =
+                    |candidate: &Option<Name>| candidate.as_ref().is_some_and(|candidate| candidate.key == name.key);
                 if table.primary_index.as_ref().is_some_and(|index| is_named(&index.name)) {
                     return Err(Error::unsupported("dropping the primary index"));
                 }
                 change.table.checks.retain(|check| !is_named(&check.name));
                 if change.table.checks.len() == table.checks.len() {
                     let message = format!("constraint \"{name}\" of table \"{}\" does not exist", table.name);
-                    change.notice = if *if_exists { skip("constraint", name, "does not exist") } else { Err(Error::new(Code::UndefinedObject, message))? };
+                    change.notice = if *if_exists {
+                        skip("constraint", name, "does not exist")
+                    } else {
+                        Err(Error::new(Code::UndefinedObject, message))?
+                    };
                 }
             }
         }
@@ -88,7 +95,8 @@ impl Planner<'_> {
 impl Alteration {
     fn add_check(&mut self, check: &Check) {
         self.table.checks.push(check.clone());
-        let message = format!("check constraint ({}) of table \"{}\" is violated by some row", check.condition, self.table.name);
+        let message =
+            format!("check constraint ({}) of table \"{}\" is violated by some row", check.condition, self.table.name);
         self.require_none(&format!("WHERE NOT (\n{}\n)", check.condition), Error::new(Code::CheckViolation, message));
     }
 
@@ -112,14 +120,16 @@ impl Alteration {
         }
         if table.uniqueness() == Uniqueness::WholeRow {
             let columns: Vec<_> = table.columns.iter().map(|column| quote_identifier(&column.name.key)).collect();
-            let failure = Error::new(Code::DuplicateRow, refusal).with_detail("The SET table would be left with duplicate rows.");
+            let failure =
+                Error::new(Code::DuplicateRow, refusal).with_detail("The SET table would be left with duplicate rows.");
             self.require_none(&format!("GROUP BY {} HAVING count(*) > 1", columns.join(", ")), failure);
         }
         Ok(())
     }
 
     fn require_none(&mut self, clauses: &str, failure: Error) {
-        self.validations.push(Validation { query: format!("SELECT 1 FROM {} {clauses} LIMIT 1", sql_name(&self.table)), failure });
+        self.validations
+            .push(Validation { query: format!("SELECT 1 FROM {} {clauses} LIMIT 1", sql_name(&self.table)), failure });
     }
 }
 

@@ -42,9 +42,13 @@ impl Planner<'_> {
             TableBody::Query { columns, source, with_data } => {
                 let outputs = self.query(&source.query)?.columns;
                 for (name, field) in renamed(&outputs, columns)?.into_iter().zip(outputs.fields()) {
-                    let unstorable = || Error::unsupported(format_args!("storing column \"{name}\" of type {}", field.data_type()));
+                    let unstorable =
+                        || Error::unsupported(format_args!("storing column \"{name}\" of type {}", field.data_type()));
                     let sql_type = SqlType::of_field(field).ok_or_else(unstorable)?;
-                    add_column(&mut table, &ColumnSpec { name, sql_type, nullable: true, default: None, identity: None });
+                    add_column(
+                        &mut table,
+                        &ColumnSpec { name, sql_type, nullable: true, default: None, identity: None },
+                    );
                 }
                 table.primary_index = primary_index(&table, create.index.as_ref(), &[])?;
                 rows = with_data.then(|| source.query.clone());
@@ -90,13 +94,23 @@ impl Planner<'_> {
 
 pub(super) fn add_column(table: &mut TableDef, spec: &ColumnSpec) {
     let ColumnSpec { name, sql_type, nullable, default, identity } = spec.clone();
-    table.columns.push(ColumnDef { id: table.next_column_id, name, sql_type, nullable, default, identity, fill: Value::Null });
+    table.columns.push(ColumnDef {
+        id: table.next_column_id,
+        name,
+        sql_type,
+        nullable,
+        default,
+        identity,
+        fill: Value::Null,
+    });
     table.next_column_id.0 += 1;
 }
 
 /// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or the first column.
 fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -> Result<Option<PrimaryIndex>> {
-    let ids = |names: &[Name]| Ok::<Vec<_>, Error>(positions(table, names)?.into_iter().map(|at| table.columns[at].id).collect());
+    let ids = |names: &[Name]| {
+        Ok::<Vec<_>, Error>(positions(table, names)?.into_iter().map(|at| table.columns[at].id).collect())
+    };
     let first_key = keys.iter().find(|key| key.primary).or(keys.first());
     let mut index = match (clause, first_key) {
         (Some(IndexClause::NoPrimary), _) => None,
@@ -104,7 +118,9 @@ fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -
             Some(PrimaryIndex { name: name.clone(), columns: ids(columns)?, unique: *unique })
         }
         (None, Some(key)) => Some(PrimaryIndex { name: key.name.clone(), columns: ids(&key.columns)?, unique: true }),
-        (None, None) => table.columns.first().map(|column| PrimaryIndex { name: None, columns: vec![column.id], unique: false }),
+        (None, None) => {
+            table.columns.first().map(|column| PrimaryIndex { name: None, columns: vec![column.id], unique: false })
+        }
     };
     if index.as_ref().is_some_and(|index| index.columns.len() > MAX_PRIMARY_INDEX_COLUMNS) {
         let message = format!("a primary index can have at most {MAX_PRIMARY_INDEX_COLUMNS} columns");

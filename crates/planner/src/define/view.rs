@@ -12,8 +12,12 @@ impl Planner<'_> {
     pub fn create_view(&self, create: &CreateView) -> Result<ViewDef> {
         let (database, name) = (self.home_of(&create.name)?, create.name.name.clone());
         let bound = self.query(&create.body.query)?;
-        if self.take_relations().views.iter().any(|used| used.database.key == database.key && used.name.key == name.key) {
-            return Err(Error::new(Code::InvalidDefinition, format!("view \"{name}\" cannot be defined in terms of itself")));
+        if self.take_relations().views.iter().any(|used| used.database.key == database.key && used.name.key == name.key)
+        {
+            return Err(Error::new(
+                Code::InvalidDefinition,
+                format!("view \"{name}\" cannot be defined in terms of itself"),
+            ));
         }
         let columns = renamed(&bound.columns, &create.columns)?;
         let outputs: Vec<_> = bound.columns.fields().iter().map(|field| quote_identifier(field.name())).collect();
@@ -33,9 +37,10 @@ impl Planner<'_> {
 fn has_wildcard(body: &amphora_sql::ast::SetExpr) -> bool {
     use amphora_sql::ast::{SelectItem, SetExpr};
     match body {
-        SetExpr::Select(select) => {
-            select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)))
-        }
+        SetExpr::Select(select) => select
+            .projection
+            .iter()
+            .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..))),
         SetExpr::Query(query) => has_wildcard(&query.body),
         SetExpr::SetOperation { left, right, .. } => has_wildcard(left) || has_wildcard(right),
         _ => false,
@@ -46,7 +51,8 @@ fn locking(lock: &Locking) -> String {
     let target = match &lock.target {
         LockTarget::Rows => "ROW".to_owned(),
         LockTarget::Table(table) => {
-            let parts: Vec<_> = table.database.iter().chain([&table.name]).map(|part| quote_identifier(&part.key)).collect();
+            let parts: Vec<_> =
+                table.database.iter().chain([&table.name]).map(|part| quote_identifier(&part.key)).collect();
             format!("TABLE {}", parts.join("."))
         }
     };

@@ -23,7 +23,8 @@ impl Placer<'_> {
 
         let finish = lower(node, vec![input.plan.clone()], self.state).await?;
         let begin = finish.children().first().copied().cloned().ok_or_else(unexpected)?;
-        let is_together = input.site == Site::Pe || input.spread.as_ref().is_some_and(|spread| spread.among(&group_columns).is_some());
+        let is_together = input.site == Site::Pe
+            || input.spread.as_ref().is_some_and(|spread| spread.among(&group_columns).is_some());
         // An aggregate with ORDER BY has to see all of a group's rows.
         let is_ordered = as_aggregate(&begin)?.aggr_expr().iter().any(|function| !function.order_bys().is_empty());
 
@@ -33,17 +34,26 @@ impl Placer<'_> {
                 false if groups.is_empty() || has_sets => self.gather(input, None)?,
                 false => self.redistribute(input, groups, schema)?,
             };
-            let step = self.steps.add(|| format!("We do {} of {}{}.", operation(input.site, !is_together, "aggregation"), input.step, by()));
+            let step = self.steps.add(|| {
+                format!("We do {} of {}{}.", operation(input.site, !is_together, "aggregation"), input.step, by())
+            });
             let rows = sorted(input.plan, required_order(&begin));
-            let plan = if has_sets { with_input(finish, with_input(begin, rows)?)? } else { in_one_phase(&begin, rows)? };
-            return Ok(Rows { plan, spread: input.spread.and_then(|spread| spread.through(&group_columns)), step, ..input });
+            let plan =
+                if has_sets { with_input(finish, with_input(begin, rows)?)? } else { in_one_phase(&begin, rows)? };
+            return Ok(Rows {
+                plan,
+                spread: input.spread.and_then(|spread| spread.through(&group_columns)),
+                step,
+                ..input
+            });
         }
 
         let step = self.steps.add(|| format!("We do an all-AMPs partial aggregation of {}{}.", input.step, by()));
         let keys = as_aggregate(&begin)?.output_group_expr();
         let spread = Spread::by((0..keys.len()).map(Some));
         let partial = Rows { plan: begin, step, ..input };
-        let moved = if keys.is_empty() { self.gather(partial, None)? } else { self.redistribute_by(partial, keys, groups)? };
+        let moved =
+            if keys.is_empty() { self.gather(partial, None)? } else { self.redistribute_by(partial, keys, groups)? };
         let step = self.steps.add(|| format!("We do {} of {step}.", operation(moved.site, true, "final aggregation")));
         Ok(Rows { plan: with_input(finish, moved.plan)?, spread, step, ..moved })
     }
@@ -52,7 +62,14 @@ impl Placer<'_> {
 fn in_one_phase(partial: &Plan, input: Plan) -> Result<Plan> {
     let partial = as_aggregate(partial)?;
     let (functions, filters) = (partial.aggr_expr().to_vec(), partial.filter_expr().to_vec());
-    let single = AggregateExec::try_new(AggregateMode::Single, partial.group_expr().clone(), functions, filters, input, partial.input_schema());
+    let single = AggregateExec::try_new(
+        AggregateMode::Single,
+        partial.group_expr().clone(),
+        functions,
+        filters,
+        input,
+        partial.input_schema(),
+    );
     Ok(Arc::new(single.map_err(to_error)?))
 }
 

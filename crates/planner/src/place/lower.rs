@@ -14,10 +14,10 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 /// The result has one partition.
@@ -25,7 +25,9 @@ pub async fn lower(node: &LogicalPlan, inputs: Vec<Plan>, state: &SessionState) 
     let mut inputs = inputs.into_iter();
     let stand_in = |child: LogicalPlan| {
         let Some(input) = inputs.next() else { return Ok(Transformed::no(child)) };
-        let mut scan = LogicalPlanBuilder::scan("input", provider_as_source(Arc::new(Placed(input))), Some(Vec::new()))?.build()?;
+        let mut scan =
+            LogicalPlanBuilder::scan("input", provider_as_source(Arc::new(Placed(input))), Some(Vec::new()))?
+                .build()?;
         if let LogicalPlan::TableScan(scan) = &mut scan {
             scan.projected_schema = child.schema().clone();
         }
@@ -33,7 +35,11 @@ pub async fn lower(node: &LogicalPlan, inputs: Vec<Plan>, state: &SessionState) 
     };
     let node = node.clone().map_children(stand_in).map_err(to_error)?.data;
     let plan = DefaultPhysicalPlanner::default().create_physical_plan(&node, state).await.map_err(to_error)?;
-    Ok(if plan.output_partitioning().partition_count() == 1 { plan } else { Arc::new(CoalescePartitionsExec::new(plan)) })
+    Ok(if plan.output_partitioning().partition_count() == 1 {
+        plan
+    } else {
+        Arc::new(CoalescePartitionsExec::new(plan))
+    })
 }
 
 /// The order in which an operator with one input needs its rows.
@@ -63,7 +69,13 @@ impl TableProvider for Placed {
         TableType::Temporary
     }
 
-    async fn scan(&self, _: &dyn Session, _: Option<&Vec<usize>>, _: &[Expr], _: Option<usize>) -> Result<Plan, DataFusionError> {
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan, DataFusionError> {
         Ok(self.0.clone())
     }
 }

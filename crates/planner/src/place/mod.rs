@@ -57,7 +57,16 @@ pub async fn place(
     steps: &mut Steps,
 ) -> Result<Placement> {
     let estimates = estimates(plan, steps)?;
-    let mut placer = Placer { map, state, steps, estimates, stages: Vec::new(), looked_up: BTreeSet::new(), recursions: 0, is_heavy: false };
+    let mut placer = Placer {
+        map,
+        state,
+        steps,
+        estimates,
+        stages: Vec::new(),
+        looked_up: BTreeSet::new(),
+        recursions: 0,
+        is_heavy: false,
+    };
     let rows = placer.node(plan).await?;
     let write = write.filter(|_| rows.site == Site::Amps);
     let root = match write {
@@ -120,7 +129,9 @@ impl Placer<'_> {
             LogicalPlan::TableScan(scan) => self.scan(node, scan, None).boxed(),
             LogicalPlan::Union(union) => self.union(node, union).boxed(),
             LogicalPlan::Window(window) => self.window(node, window).boxed(),
-            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Unnest(_) => self.row_by_row(node).boxed(),
+            LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Unnest(_) => {
+                self.row_by_row(node).boxed()
+            }
             _ => self.on_the_pe(node).boxed(),
         }
     }
@@ -129,7 +140,9 @@ impl Placer<'_> {
         let below = node.inputs()[0];
         let input = match (node, below) {
             // The filter may know more than its scan was told: the values of subqueries.
-            (LogicalPlan::Filter(filter), LogicalPlan::TableScan(scan)) => self.scan(below, scan, Some(&filter.predicate)).await?,
+            (LogicalPlan::Filter(filter), LogicalPlan::TableScan(scan)) => {
+                self.scan(below, scan, Some(&filter.predicate)).await?
+            }
             _ => self.node(below).await?,
         };
         let spread = match node {
@@ -157,7 +170,8 @@ impl Placer<'_> {
             let rows = match (rows.site, site) {
                 (Site::Amps, Site::Pe) => self.gather(rows, None)?,
                 (Site::Pe, Site::Amps) => {
-                    let first_column = logical.schema().columns().into_iter().take(1).map(Into::into).collect::<Vec<_>>();
+                    let first_column =
+                        logical.schema().columns().into_iter().take(1).map(Into::into).collect::<Vec<_>>();
                     self.redistribute(rows, &first_column, logical.schema())?
                 }
                 _ => rows,
@@ -191,7 +205,9 @@ impl Placer<'_> {
             (LogicalPlan::RecursiveQuery(_), [seed, round]) => {
                 format!("The PE starts from the rows of {seed}, and repeats {round} until it adds no rows.")
             }
-            (LogicalPlan::EmptyRelation(empty), _) if !empty.produce_one_row => "No row can qualify, so we read nothing.".to_owned(),
+            (LogicalPlan::EmptyRelation(empty), _) if !empty.produce_one_row => {
+                "No row can qualify, so we read nothing.".to_owned()
+            }
             (_, []) => "The PE computes the values given in the statement.".to_owned(),
             _ => format!("The PE runs {}.", node.display()),
         });

@@ -45,7 +45,8 @@ impl Placer<'_> {
 
     pub(super) fn redistribute_by(&mut self, rows: Rows, keys: Vec<PhysicalExpr>, shown: &[Expr]) -> Result<Rows> {
         self.steps.extend(rows.step, || format!("The rows are redistributed by the hash of ({}).", list(shown)));
-        let plan = self.end_stage(&rows, Sink::Redistribute { keys, map: self.map.clone() }, rows.plan.schema(), None)?;
+        let plan =
+            self.end_stage(&rows, Sink::Redistribute { keys, map: self.map.clone() }, rows.plan.schema(), None)?;
         Ok(Rows { plan, site: Site::Amps, spread: None, ..rows })
     }
 

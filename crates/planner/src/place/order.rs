@@ -22,7 +22,11 @@ impl Placer<'_> {
             format!("{sorter} of {} by ({}){first}.", input.step, order(&sort.expr))
         });
         let plan = lower(node, vec![input.plan], self.state).await?;
-        let keys = plan.downcast_ref::<SortExec>().ok_or_else(|| Error::internal("a sort was not planned as one"))?.expr().clone();
+        let keys = plan
+            .downcast_ref::<SortExec>()
+            .ok_or_else(|| Error::internal("a sort was not planned as one"))?
+            .expr()
+            .clone();
         let mut merged = self.gather(Rows { plan, step, ..input }, Some(keys))?;
         if sort.fetch.is_some() {
             merged.plan = Arc::new(GlobalLimitExec::new(merged.plan, 0, sort.fetch));
@@ -33,7 +37,8 @@ impl Placer<'_> {
     pub(super) async fn limit(&mut self, node: &LogicalPlan, limit: &Limit) -> Result<Rows> {
         let mut input = self.node(&limit.input).await?;
         let plan = lower(node, vec![input.plan.clone()], self.state).await?;
-        let bounds = plan.downcast_ref::<GlobalLimitExec>().ok_or_else(|| Error::internal("a limit was not planned as one"))?;
+        let bounds =
+            plan.downcast_ref::<GlobalLimitExec>().ok_or_else(|| Error::internal("a limit was not planned as one"))?;
         let (skip, fetch) = (bounds.skip(), bounds.fetch());
         if let Some(fetch) = fetch {
             input.plan = Arc::new(LocalLimitExec::new(input.plan, skip.saturating_add(fetch)));

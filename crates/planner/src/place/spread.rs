@@ -29,7 +29,8 @@ impl Spread {
         let mut unmatched: Vec<_> = other.0.iter().collect();
         let holds = |slot: &Vec<usize>, key: &Option<usize>| key.is_some_and(|key| slot.contains(&key));
         let all_matched = self.0.iter().all(|slot| {
-            let joined = |theirs: &&Vec<usize>| keys.iter().zip(other_keys).any(|(a, b)| holds(slot, a) && holds(theirs, b));
+            let joined =
+                |theirs: &&Vec<usize>| keys.iter().zip(other_keys).any(|(a, b)| holds(slot, a) && holds(theirs, b));
             unmatched.iter().position(joined).map(|found| unmatched.swap_remove(found)).is_some()
         });
         all_matched && unmatched.is_empty()
@@ -38,7 +39,8 @@ impl Spread {
     /// The spread after a step whose output column `i` holds input column `sources[i]`.
     pub fn through(&self, sources: &[Option<usize>]) -> Option<Self> {
         let carried = |slot: &Vec<usize>| {
-            let outputs = (0..sources.len()).filter(|output| sources[*output].is_some_and(|input| slot.contains(&input)));
+            let outputs =
+                (0..sources.len()).filter(|output| sources[*output].is_some_and(|input| slot.contains(&input)));
             Some(outputs.collect::<Vec<_>>()).filter(|outputs| !outputs.is_empty())
         };
         self.0.iter().map(carried).collect::<Option<_>>().map(Self)
