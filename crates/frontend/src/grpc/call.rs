@@ -97,7 +97,7 @@ impl Call<'_> {
     }
 
     /// Text and NULL take the type that the statement implies; other values bring their own.
-    async fn bind(&mut self, statement: &Parsed, given: &[v1::Parameter]) -> Result<Vec<Parameter>> {
+    async fn bind(&mut self, statement: &Arc<Parsed>, given: &[v1::Parameter]) -> Result<Vec<Parameter>> {
         let typed: Vec<_> = given.iter().map(|parameter| typed_parameter(parameter.value.as_ref()?)).collect();
         let declared: Vec<_> = typed.iter().map(|typed| Some(typed.as_ref()?.field.clone())).collect();
         let description = self.lifeline.step(self.session.describe(statement, &declared), self.outbox.closed()).await?;
