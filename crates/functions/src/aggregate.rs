@@ -1,4 +1,4 @@
-//! SUM and AVG.
+//! SUM, AVG, variances and standard deviations.
 //!
 //! A running total is an integer too wide to overflow, even for floats, and is checked and rounded
 //! only at the end. So neither the answer nor an overflow depends on the order of the rows, or on how
@@ -7,6 +7,7 @@
 mod accumulator;
 mod exact;
 mod float;
+mod spread;
 
 use std::sync::Arc;
 
@@ -26,24 +27,47 @@ use datafusion::logical_expr::{
 use self::accumulator::{Distinct, Goal, Totals};
 use self::exact::{ExactTotal, IntervalTotal};
 use self::float::{ALL_BINS, FloatTotal, TOP_BINS};
+use self::spread::Spread;
 use crate::error::undefined_function;
 use crate::from_error;
 use crate::types::{BIGINT, Digits, FLOAT, INTERVAL, Type};
 
-/// The names are in capitals because DataFusion rewrites a `sum` beside a DISTINCT aggregate as a
-/// sum of sums, which has another type and can overflow on the way.
-pub fn functions() -> [Arc<AggregateUDF>; 2] {
-    [("SUM", false), ("AVG", true)].map(|(name, mean)| {
-        let signature = Signature::user_defined(Volatility::Immutable);
-        Arc::new(Summation { name, aliases: [name.to_lowercase()], mean, signature }.into())
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Statistic {
+    Sum,
+    Mean,
+    /// The variance, or its root.
+    Spread {
+        of_sample: bool,
+        root: bool,
+    },
+}
+
+/// Each with the names by which users call it. Its own name is in capitals, so that DataFusion does not take it for
+/// one of its own and rewrite it.
+const STATISTICS: &[(&str, &[&str], Statistic)] = &[
+    ("SUM", &["sum"], Statistic::Sum),
+    ("AVG", &["avg"], Statistic::Mean),
+    ("VAR_SAMP", &["var_samp", "variance"], Statistic::Spread { of_sample: true, root: false }),
+    ("VAR_POP", &["var_pop"], Statistic::Spread { of_sample: false, root: false }),
+    ("STDDEV_SAMP", &["stddev_samp", "stddev"], Statistic::Spread { of_sample: true, root: true }),
+    ("STDDEV_POP", &["stddev_pop"], Statistic::Spread { of_sample: false, root: true }),
+];
+
+pub fn functions() -> impl Iterator<Item = Arc<AggregateUDF>> {
+    STATISTICS.iter().map(|&(name, aliases, statistic)| {
+        let aliases = aliases.iter().map(ToString::to_string).collect();
+        Arc::new(
+            Summation { name, aliases, statistic, signature: Signature::user_defined(Volatility::Immutable) }.into(),
+        )
     })
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Summation {
     name: &'static str,
-    aliases: [String; 1],
-    mean: bool,
+    aliases: Vec<String>,
+    statistic: Statistic,
     signature: Signature,
 }
 
@@ -56,12 +80,13 @@ macro_rules! with_totals {
             DataType::Int32 => Int32Type, ExactTotal;
             DataType::Int64 => Int64Type, ExactTotal;
             DataType::Decimal128(..) => Decimal128Type, ExactTotal;
+            DataType::Float64 if matches!($goal.statistic, Statistic::Spread { .. }) => Float64Type, Spread<$bins>;
             DataType::Float64 => Float64Type, FloatTotal<$bins>;
             DataType::Interval(_) => IntervalMonthDayNanoType, IntervalTotal)
     };
-    ($input:expr, $goal:expr, $totals:ident => $body:expr; $($pattern:pat => $arrow:ty, $total:ty);*) => {
+    ($input:expr, $goal:expr, $totals:ident => $body:expr; $($pattern:pat $(if $guard:expr)? => $arrow:ty, $total:ty);*) => {
         match $input {
-            $($pattern => {
+            $($pattern $(if $guard)? => {
                 let $totals = Totals::<$arrow, $total>::new($goal);
                 Ok($body)
             })*
@@ -73,7 +98,7 @@ macro_rules! with_totals {
 impl Summation {
     fn goal(&self, input: &DataType, result: &DataType) -> Goal {
         let input_scale = Type::of_arrow(input).digits().map_or(0, |digits| digits.scale);
-        Goal { mean: self.mean, input_scale, result: Type::of_arrow(result) }
+        Goal { statistic: self.statistic, input_scale, result: Type::of_arrow(result) }
     }
 
     fn single(&self, args: &AccumulatorArgs, sliding: bool) -> Result<Box<dyn Accumulator>> {
@@ -113,14 +138,17 @@ impl AggregateUDFImpl for Summation {
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         let types: Vec<_> = types.iter().map(Type::of_arrow).collect();
+        let undefined = || from_error(undefined_function(&self.aliases[0], &types));
         let result = match types[..] {
-            [ty @ (FLOAT | INTERVAL)] => ty,
-            [ty] if let Some(Digits { whole, scale }) = ty.digits() => match self.mean {
+            [FLOAT] => FLOAT,
+            _ if matches!(self.statistic, Statistic::Spread { .. }) => return Err(undefined()),
+            [INTERVAL] => INTERVAL,
+            [ty] if let Some(Digits { whole, scale }) = ty.digits() => match self.statistic == Statistic::Mean {
                 true => Digits { whole, scale: scale.max(DEFAULT_DECIMAL_SCALE) }.decimal(),
                 false if ty.is_integer() && ty != BIGINT => BIGINT,
                 false => Type::decimal(MAX_DECIMAL_DIGITS, scale),
             },
-            _ => return Err(from_error(undefined_function(&self.aliases[0], &types))),
+            _ => return Err(undefined()),
         };
         Ok(result.arrow_type())
     }

@@ -6,6 +6,7 @@
 pub mod decimal;
 pub mod float;
 mod integer;
+pub mod span;
 pub mod temporal;
 
 use amphora_core::{Error, Result};

@@ -5,6 +5,7 @@ mod clock;
 mod matching;
 mod math;
 mod pattern;
+mod regex;
 mod rounding;
 mod series;
 mod text;
@@ -12,9 +13,11 @@ mod text;
 use datafusion::logical_expr::Operator;
 
 pub use self::matching::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE};
+pub use self::regex::{REPLACEMENT, regex};
 pub use self::series::{series_list, series_table};
 pub use self::text::{BYTE_COUNT, padded, printed};
-use crate::arithmetic::temporal::{INTERVAL_LENGTH, NEXT_MIDNIGHT};
+use crate::arithmetic::span::{INTERVAL_LENGTH, PACK_INTERVAL, UNPACK_INTERVAL};
+use crate::arithmetic::temporal::NEXT_MIDNIGHT;
 use crate::arithmetic::{ABS, ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
 use crate::cast::{ASSIGN, CAST, TRY_CAST};
 use crate::hash::{BUCKET_OWNER, HASHBUCKET, HASHROW};
@@ -30,9 +33,10 @@ static NULLIF: Function = Function::shorthand("nullif", |function, args| {
 });
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
-    let operators = [&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &NEGATE, &ABS, &INTERVAL_LENGTH, &NEXT_MIDNIGHT];
+    let operators = [&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &NEGATE, &ABS];
+    let ordering = [&INTERVAL_LENGTH, &PACK_INTERVAL, &UNPACK_INTERVAL, &NEXT_MIDNIGHT];
     let casts = [&CAST, &ASSIGN, &TRY_CAST];
     let others = [&HASHROW, &HASHBUCKET, &BUCKET_OWNER, &series::SERIES_END, &LIKE_ESCAPE, &SIMILAR_TO_ESCAPE, &NULLIF];
-    let lists = [calendar::ALL, clock::ALL, math::ALL, pattern::ALL, rounding::ALL, text::ALL];
-    operators.into_iter().chain(casts).chain(others).chain(lists.into_iter().flatten().copied())
+    let lists = [calendar::ALL, clock::ALL, math::ALL, pattern::ALL, regex::ALL, rounding::ALL, text::ALL];
+    operators.into_iter().chain(ordering).chain(casts).chain(others).chain(lists.into_iter().flatten().copied())
 }

@@ -14,7 +14,7 @@ pub use self::arrays::{array_of, element_of, elements};
 pub use self::calls::{Signed, aggregate, call, window};
 pub use self::compare::{comparable, sort_key};
 use crate::arithmetic::{ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
-use crate::builtins::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE, padded};
+use crate::builtins::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE, padded, regex};
 pub use crate::builtins::{series_list, series_table};
 pub use crate::error::undefined_function;
 use crate::error::undefined_operator;
@@ -62,7 +62,7 @@ pub fn binary(left: Operand, op: Operator, right: Operand) -> Result<Operand> {
         }
         RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
             let (text, pattern) = texts(left, op, right)?;
-            (padded(text)?, pattern, BOOLEAN)
+            (padded(text)?, regex(pattern)?, BOOLEAN)
         }
         BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
             let [a, b] = [left.ty, right.ty].map(|ty| if ty == Type::Untyped { INTEGER } else { ty });

@@ -69,8 +69,7 @@ fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
 
 fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let adapt = |udaf: Arc<AggregateUDF>| match udaf.name() {
-        "sum" | "avg" => None,
-        "var" => Some(Arc::new(udaf.as_ref().clone().with_aliases(["variance"]))),
+        "sum" | "avg" | "var" | "var_pop" | "stddev" | "stddev_pop" => None,
         "bool_and" => Some(Arc::new(udaf.as_ref().clone().with_aliases(["every"]))),
         _ => Some(udaf),
     };

@@ -12,13 +12,14 @@ use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
+use super::Statistic;
 use crate::from_error;
 use crate::types::Type;
 
 /// What is to be made of a total.
 #[derive(Clone, Copy, Debug)]
 pub struct Goal {
-    pub mean: bool,
+    pub statistic: Statistic,
     pub input_scale: u8,
     pub result: Type,
 }

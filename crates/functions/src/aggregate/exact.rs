@@ -6,6 +6,7 @@ use amphora_core::Result;
 use arrow::array::{ArrayRef, Decimal128Array, Int64Array, IntervalMonthDayNanoArray};
 use arrow::datatypes::{IntervalMonthDayNano, i256};
 
+use super::Statistic;
 use super::accumulator::{Add, Goal, Total, next_bytes};
 use crate::arithmetic::decimal::{digits, narrow, wide_rounded_quotient};
 use crate::arithmetic::temporal::scale;
@@ -72,7 +73,7 @@ impl Total for ExactTotal {
             return Ok(Arc::new(Int64Array::from_iter(answers(totals, goal, |total| total.count, sum)?)));
         }
         let shift = i256::from_i128(power_of_ten(digits(goal.result)?.scale - goal.input_scale));
-        let answer = |total: &Self| match goal.mean {
+        let answer = |total: &Self| match goal.statistic == Statistic::Mean {
             true => narrow(wide_rounded_quotient(total.value().checked_mul(shift)?, total.count.into())),
             false => narrow(total.value()),
         };
@@ -122,7 +123,7 @@ impl Total for IntervalTotal {
         let answer = |&Self([months, days, nanos, count]): &Self| {
             let mut span = IntervalMonthDayNano::new(months.try_into().ok()?, days.try_into().ok()?, 0);
             let mut micros = nanos / 1000;
-            if goal.mean {
+            if goal.statistic == Statistic::Mean {
                 // The time is divided apart, as its total may be more than an interval can hold.
                 span = scale(span, |part| part / count as f64).ok()?;
                 micros = (micros as f64 / count as f64).round_ties_even() as i128;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use amphora_core::Result;
 use arrow::array::{ArrayRef, Float64Array};
 
+use super::Statistic;
 use super::accumulator::{Add, Goal, Total, next_bytes};
 use super::exact::answers;
 
@@ -52,8 +53,12 @@ impl<const N: usize> FloatTotal<N> {
         }
     }
 
+    pub fn count(&self) -> i64 {
+        self.count
+    }
+
     /// The nearest float, or none if finite values add up to more than a float can hold.
-    fn value(&self) -> Option<f64> {
+    pub fn value(&self) -> Option<f64> {
         match self.infinities {
             [0, 0] => {}
             [_, 0] => return Some(f64::INFINITY),
@@ -134,7 +139,9 @@ impl<const N: usize> Total for FloatTotal<N> {
     }
 
     fn finish(totals: &[Self], goal: Goal) -> Result<ArrayRef> {
-        let answer = |total: &Self| Some(total.value()? / if goal.mean { total.count as f64 } else { 1.0 } + 0.0);
+        let answer = |total: &Self| {
+            Some(total.value()? / if goal.statistic == Statistic::Mean { total.count as f64 } else { 1.0 } + 0.0)
+        };
         Ok(Arc::new(Float64Array::from_iter(answers(totals, goal, |total| total.count, answer)?)))
     }
 }

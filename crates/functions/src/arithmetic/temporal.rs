@@ -7,8 +7,8 @@ use amphora_core::{Code, Error, Result};
 use amphora_formats::conform;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{
-    Date32Type, Decimal128Type, Float64Type, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    Time64MicrosecondType, TimestampMicrosecondType,
+    Date32Type, Float64Type, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType,
+    TimestampMicrosecondType,
 };
 use chrono::{DateTime, Months, NaiveDateTime};
 
@@ -23,15 +23,6 @@ pub const DAYS_PER_MONTH: i32 = 30;
 type Interval = IntervalMonthDayNanoType;
 type Timestamp = TimestampMicrosecondType;
 type Time = Time64MicrosecondType;
-
-/// What intervals are compared by, so that 1 month, 30 days and 720 hours are equal.
-pub static INTERVAL_LENGTH: Function =
-    Function::new("interval_length", &[(&[INTERVAL], Type::decimal(30, 0))], |call| {
-        call.unary::<Interval, Decimal128Type>(|span| {
-            let days = i128::from(span.months) * i128::from(DAYS_PER_MONTH) + i128::from(span.days);
-            Ok(days * i128::from(MICROS_PER_DAY) + i128::from(span.nanoseconds / 1000))
-        })
-    });
 
 /// The first date that begins no earlier than a timestamp.
 pub static NEXT_MIDNIGHT: Function =

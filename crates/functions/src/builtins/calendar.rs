@@ -3,18 +3,20 @@
 use amphora_core::{Code, Error, Result};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{
-    Date32Type, Decimal128Type, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, Time64MicrosecondType,
-    TimestampMicrosecondType,
+    Date32Type, Decimal128Type, Float64Type, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    Time64MicrosecondType, TimestampMicrosecondType,
 };
 use chrono::{Datelike, NaiveDate};
 use datafusion::common::ScalarValue;
 
 use super::clock::today;
+use crate::arithmetic::ADD;
 use crate::arithmetic::temporal::{DAYS_PER_MONTH, MICROS_PER_DAY, calendar, in_range, timestamp_out_of_range};
 use crate::scalar::{Call, Function};
-use crate::types::{DATE, FLOAT, Family, INTEGER, INTERVAL, Operand, TEXT, TIMESTAMP, TIMESTAMPTZ, TIMETZ, Type};
+use crate::types::{DATE, FLOAT, Family, INTEGER, INTERVAL, Operand, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, TIMETZ, Type};
 
-pub static ALL: &[&Function] = &[&EXTRACT, &DATE_PART, &DATE_TRUNC, &AGE, &MAKE_DATE];
+pub static ALL: &[&Function] =
+    &[&EXTRACT, &DATE_PART, &DATE_TRUNC, &AGE, &MAKE_DATE, &MAKE_TIME, &MAKE_TIMESTAMP, &DATE_OF];
 
 const SECOND: i64 = 1_000_000;
 const MINUTE: i64 = 60 * SECOND;
@@ -40,6 +42,18 @@ static AGE: Function =
         function.bind_overload(args)
     });
 static MAKE_DATE: Function = Function::new("make_date", &[(&[INTEGER, INTEGER, INTEGER], DATE)], make_date);
+static MAKE_TIME: Function = Function::new("make_time", &[(&[INTEGER, INTEGER, FLOAT], TIME)], make_time);
+static MAKE_TIMESTAMP: Function = Function::shorthand("make_timestamp", |function, mut args| {
+    if args.len() != 6 {
+        return Err(function.undefined(&args));
+    }
+    let time = MAKE_TIME.bind(args.split_off(3))?;
+    ADD.bind(vec![MAKE_DATE.bind(args)?, time])
+});
+static DATE_OF: Function = Function::shorthand("date", |function, args| {
+    let [value] = <[_; 1]>::try_from(args).map_err(|args| function.undefined(&args))?;
+    value.cast(DATE)
+});
 
 #[derive(Clone, Copy, PartialEq)]
 enum Unit {
@@ -262,4 +276,18 @@ fn make_date(call: &Call) -> Result<ArrayRef> {
             Error::new(Code::DateOutOfRange, format!("date field value out of range: {year}-{month:02}-{day:02}"))
         })
     })?)
+}
+
+fn make_time(call: &Call) -> Result<ArrayRef> {
+    let (hours, minutes) = (call.primitives::<Int32Type>(0)?, call.primitives::<Int32Type>(1)?);
+    let seconds = call.primitives::<Float64Type>(2)?;
+    call.each_row::<Time64MicrosecondType>(|row| {
+        let (hour, minute, second) = (hours.value(row), minutes.value(row), seconds.value(row));
+        let fits = (0..=24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&second);
+        let micros = || i64::from(hour) * HOUR + i64::from(minute) * MINUTE + (second * 1e6).round_ties_even() as i64;
+        fits.then(micros).filter(|micros| *micros <= MICROS_PER_DAY).ok_or_else(|| {
+            let message = format!("time field value out of range: {hour}:{minute:02}:{second:02}");
+            Error::new(Code::TimestampOutOfRange, message)
+        })
+    })
 }

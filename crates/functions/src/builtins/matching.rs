@@ -47,7 +47,7 @@ fn like(symbols: &[Symbol]) -> String {
 }
 
 fn similar(symbols: &[Symbol]) -> String {
-    let (mut regex, mut in_class) = (String::from("(?s)^(?:"), false);
+    let (mut regex, mut in_class) = (String::from("^(?:"), false);
     for &(character, escaped) in symbols {
         match character {
             _ if escaped && character.is_ascii() || character == '\\' => regex.extend(['\\', character]),

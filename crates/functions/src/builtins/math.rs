@@ -1,15 +1,17 @@
 //! Functions of floats that fail outside their domain, where DataFusion's give NaN.
 
-use amphora_core::{Code, Error, Result};
+use amphora_core::{Code, Error, MAX_DECIMAL_DIGITS, Result};
 use arrow::array::ArrayRef;
-use arrow::datatypes::Float64Type;
+use arrow::datatypes::{Float64Type, Int32Type};
 
 use crate::arithmetic::float::{checked, normal};
-use crate::error::division_by_zero;
+use crate::arithmetic::{DIVIDE, REMAINDER, SUBTRACT};
+use crate::error::{division_by_zero, overflow};
 use crate::scalar::{Call, Function, Overload};
-use crate::types::FLOAT;
+use crate::types::{FLOAT, INTEGER, Type};
 
-pub static ALL: &[&Function] = &[&POWER, &SQRT, &EXP, &LN, &LOG, &LOG10, &LOG2, &ASIN, &ACOS, &ACOSH, &ATANH];
+pub static ALL: &[&Function] =
+    &[&POWER, &SQRT, &EXP, &LN, &LOG, &LOG10, &LOG2, &ASIN, &ACOS, &ACOSH, &ATANH, &DIV, &WIDTH_BUCKET];
 
 const ONE: Overload = (&[FLOAT], FLOAT);
 const TWO: Overload = (&[FLOAT, FLOAT], FLOAT);
@@ -29,6 +31,16 @@ static ASIN: Function = Function::new("asin", &[ONE], |call| unary(call, |x| def
 static ACOS: Function = Function::new("acos", &[ONE], |call| unary(call, |x| defined(x, x.acos())));
 static ACOSH: Function = Function::new("acosh", &[ONE], |call| unary(call, |x| defined(x, x.acosh())));
 static ATANH: Function = Function::new("atanh", &[ONE], |call| unary(call, |x| defined(x, x.atanh())));
+static WIDTH_BUCKET: Function = Function::new("width_bucket", &[(&[FLOAT, FLOAT, FLOAT, INTEGER], INTEGER)], buckets);
+
+/// The whole part of a quotient. Taking the remainder away first keeps the division from rounding up.
+static DIV: Function = Function::shorthand("div", |function, args| match &args[..] {
+    [dividend, divisor] if args.iter().all(|arg| arg.ty.digits().is_some()) => {
+        let multiple = SUBTRACT.bind(vec![dividend.clone(), REMAINDER.bind(args.clone())?])?;
+        DIVIDE.bind(vec![multiple, divisor.clone()])?.convert(Type::decimal(MAX_DECIMAL_DIGITS, 0))
+    }
+    _ => Err(function.undefined(&args)),
+});
 
 pub fn unary(call: &Call, compute: impl Fn(f64) -> Result<f64>) -> Result<ArrayRef> {
     call.unary::<Float64Type, Float64Type>(|x| compute(x).map(normal))
@@ -77,4 +89,18 @@ fn logarithm(base: f64, x: f64) -> Result<f64> {
 
 fn defined(x: f64, result: f64) -> Result<f64> {
     if result.is_nan() && !x.is_nan() { Err(Error::new(Code::Overflow, "input is out of range")) } else { Ok(result) }
+}
+
+fn buckets(call: &Call) -> Result<ArrayRef> {
+    let [values, starts, ends] = [0, 1, 2].map(|index| call.primitives::<Float64Type>(index));
+    let (values, starts, ends, counts) = (values?, starts?, ends?, call.primitives::<Int32Type>(3)?);
+    call.each_row::<Int32Type>(|row| {
+        let (value, start, end, count) = (values.value(row), starts.value(row), ends.value(row), counts.value(row));
+        if count <= 0 || start == end || value.is_nan() || !(end - start).is_finite() {
+            let message = "width_bucket needs a number, two different finite bounds and a count above zero";
+            return Err(Error::new(Code::InvalidArgument, message));
+        }
+        let bucket = (f64::from(count) * (value - start) / (end - start)).floor().clamp(-1.0, count.into());
+        (bucket as i32).checked_add(1).ok_or_else(|| overflow(INTEGER))
+    })
 }

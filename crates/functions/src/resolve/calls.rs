@@ -13,16 +13,35 @@ use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_
 use datafusion::logical_expr::{AggregateUDF, Expr, ReturnFieldArgs, ScalarUDF, WindowUDF};
 
 use super::unify;
+use crate::arithmetic::span::{PACK_INTERVAL, UNPACK_INTERVAL};
 use crate::builtins::{self, padded, printed};
 use crate::error::undefined_function;
 use crate::scalar::Function;
 use crate::to_error;
-use crate::types::{DECIMAL, FLOAT, Family, Operand, TEXT, Type, exprs};
+use crate::types::{BIGINT, DECIMAL, FLOAT, Family, INTERVAL, Operand, TEXT, Type, exprs};
 
-/// The arguments of a call, and a stand-in with the type of its result.
+/// A call whose arguments fit its function.
 pub struct Signed {
     pub args: Vec<Expr>,
-    pub result: Operand,
+    pub result: Outcome,
+}
+
+/// What a call gives.
+pub struct Outcome {
+    typed: Operand,
+    is_packed: bool,
+}
+
+impl Outcome {
+    /// A column with the call's own result.
+    pub fn in_column(&self, column: Expr) -> Operand {
+        self.typed.with_expr(column)
+    }
+
+    /// The value that users see, from the call's own result.
+    pub fn finish(&self, own: Operand) -> Result<Operand> {
+        if self.is_packed { UNPACK_INTERVAL.bind(vec![own]) } else { own.canonical() }
+    }
 }
 
 pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
@@ -38,19 +57,30 @@ pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
             return builtins::BYTE_COUNT.bind(args);
         }
         "octet_length" => each(args, padded)?,
+        name if name.starts_with("regexp_") => {
+            let bind = |(position, arg)| match position {
+                1 => builtins::regex(arg),
+                2 if name == "regexp_replace" => builtins::REPLACEMENT.bind(vec![arg]),
+                _ => Ok(arg),
+            };
+            args.into_iter().enumerate().map(bind).collect::<Result<_>>()?
+        }
         _ => args,
     };
     let Signed { args, result } = sign(function.as_ref(), args, picks, |fields, args| {
         let literals: Vec<_> = args.iter().map(Operand::literal).collect();
         function.return_field_from_args(ReturnFieldArgs { arg_fields: fields, scalar_arguments: &literals })
     })?;
-    result.with_expr(function.call(args)).canonical()
+    result.typed.with_expr(function.call(args)).canonical()
 }
 
 pub fn aggregate(function: &AggregateUDF, args: Vec<Operand>) -> Result<Signed> {
     let name = function.name();
-    let is_statistic = ["var", "stddev", "covar", "corr", "regr_", "percentile_cont", "median"];
+    let is_statistic = ["VAR", "STDDEV", "covar", "corr", "regr_", "percentile_cont", "median"];
+    let picks = matches!(name, "min" | "max");
+    let is_packed = picks && matches!(&args[..], [arg] if arg.ty == INTERVAL);
     let args = match name {
+        _ if is_packed => vec![PACK_INTERVAL.bind(args)?],
         "SUM" | "AVG" => each(args, |arg| if arg.ty == Type::Untyped { arg.adopt(DECIMAL) } else { Ok(arg) })?,
         _ if is_statistic.iter().any(|family| name.starts_with(family)) => each(args, |arg| match arg.ty.family() {
             Family::Number | Family::Untyped => arg.convert(FLOAT),
@@ -59,7 +89,9 @@ pub fn aggregate(function: &AggregateUDF, args: Vec<Operand>) -> Result<Signed> 
         "min" | "max" | "count" | "array_agg" | "string_agg" => each(args, Operand::canonical)?,
         _ => args,
     };
-    sign(function, args, matches!(name, "min" | "max"), |fields, _| function.return_field(fields))
+    let mut signed = sign(function, args, picks, |fields, _| function.return_field(fields))?;
+    signed.result.is_packed = is_packed;
+    Ok(signed)
 }
 
 pub fn window(function: &WindowUDF, mut args: Vec<Operand>) -> Result<Signed> {
@@ -72,7 +104,7 @@ pub fn window(function: &WindowUDF, mut args: Vec<Operand>) -> Result<Signed> {
     }
     let bind = |(position, arg): (usize, Operand)| match position {
         0 if picks => arg.canonical(),
-        0 | 1 if arg.ty.is_whole() || arg.ty == Type::Untyped => arg.convert(crate::types::BIGINT),
+        0 | 1 if arg.ty.is_whole() || arg.ty == Type::Untyped => arg.convert(BIGINT),
         _ => Ok(arg),
     };
     let args = args.into_iter().enumerate().map(bind).collect::<Result<_>>()?;
@@ -102,9 +134,9 @@ fn sign(
         error if matches!(error.code, Code::Internal | Code::InvalidQuery) => undefined(),
         error => error,
     })?;
-    let result = match args.first() {
+    let typed = match args.first() {
         Some(first) if picks && first.held_as == *field.data_type() => first.with_expr(Expr::default()),
         _ => Operand::of_field(Expr::default(), &field),
     };
-    Ok(Signed { args: exprs(args), result })
+    Ok(Signed { args: exprs(args), result: Outcome { typed, is_packed: false } })
 }

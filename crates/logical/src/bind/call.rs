@@ -197,7 +197,7 @@ impl Binder<'_> {
         }
         let column = self.new_column(&call.name);
         let column = result_of(expr, column, &mut self.levels[owner].aggregates);
-        self.reference(owner, result.with_expr(column)).canonical()
+        result.finish(self.reference(owner, result.in_column(column)))
     }
 
     fn grouping_call(&mut self, call: &Call) -> Result<Operand> {

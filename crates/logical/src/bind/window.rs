@@ -98,7 +98,7 @@ impl Binder<'_> {
         if level.windows.iter().chain(&level.sets).any(|(other, _)| expr.column_refs().contains(other)) {
             return Err(invalid("window function calls cannot be nested"));
         }
-        result.with_expr(result_of(expr, column, &mut level.windows)).canonical()
+        result.finish(result.in_column(result_of(expr, column, &mut level.windows)))
     }
 
     fn window_function(&mut self, call: &Call) -> Result<(WindowFunctionDefinition, Signed)> {
