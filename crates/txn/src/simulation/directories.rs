@@ -7,6 +7,7 @@ use amphora_disk::SimDisk;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Node};
+use super::faults::freeze;
 use super::workload::Client;
 use crate::MemberState;
 
@@ -102,9 +103,11 @@ fn a_stale_pe_stops_before_it_has_changed_any_amp() {
         let cluster = client.cluster.clone();
         let backup = cluster.disk(Node::Pe).duplicate();
         client.append_on(&[AMP]).await.unwrap();
+        // An AMP that has only prepared cannot tell a lost decision from one that was never made.
+        sleep(Duration::from_secs(1)).await;
         cluster.nodes().into_iter().for_each(|node| cluster.kill(node));
         cluster.amp_ids().for_each(|amp| cluster.start_amp(amp).unwrap());
-        super::faults::freeze(&cluster, AMP, Duration::from_secs(1));
+        freeze(&cluster, AMP, Duration::from_secs(1));
 
         let own = cluster.replace_disk(Node::Pe, backup);
         let cause = cluster.start_pe().await.unwrap().coordinator.stopped().await;

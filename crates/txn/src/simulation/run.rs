@@ -43,8 +43,11 @@ struct Run {
 impl Run {
     async fn suffer(&self, weather: Weather) {
         let world = &self.cluster.world;
-        set_weather(&self.cluster, weather);
+        // A defect begins once the cluster is founded, so that it is the commits that must expose it.
+        set_weather(&self.cluster, Weather { defect: None, ..weather });
         keep_running(&self.cluster);
+        self.connect().await;
+        set_weather(&self.cluster, weather);
         let clients = world.random(1..=5);
         join_all((0..clients).map(|_| world.spawn(self.clone().make_requests(REQUESTS / clients)))).await;
     }

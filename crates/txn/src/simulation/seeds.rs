@@ -96,12 +96,12 @@ fn assert_caught(defect: Defect, symptoms: &[&str]) {
 
 #[test]
 fn it_catches_an_amp_that_does_not_sync() {
-    assert_caught(Defect::AmpSkipsSync, &["is stale", "is blank", "is damaged", "lost"]);
+    assert_caught(Defect::AmpSkipsSync, &["is stale", "is damaged", "lost"]);
 }
 
 #[test]
 fn it_catches_a_pe_that_does_not_sync() {
-    assert_caught(Defect::PeSkipsSync, &["is ahead", "is missing", "is damaged", "lost"]);
+    assert_caught(Defect::PeSkipsSync, &["is ahead", "lost"]);
 }
 
 /// A write from an old epoch is prepared, and since nobody will ever settle it, its row can never be changed.
