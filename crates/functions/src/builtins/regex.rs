@@ -18,7 +18,7 @@ pub static ALL: &[&Function] = &[&REPLACEMENT, &SUBSTRING];
 pub static REPLACEMENT: Function = Function::new("regexp_replacement", &[(&[TEXT], TEXT)], replacements);
 
 /// With a pattern, it gives the first bracketed part of the match, or else the whole.
-static SUBSTRING: Function = Function::shorthand("substring", |_, args| match &args[..] {
+static SUBSTRING: Function = Function::shorthand("sql_substring", |_, args| match &args[..] {
     [_, pattern] if pattern.ty.family() == Family::Text || pattern.string_literal().is_some() => {
         call(&array_element_udf(), vec![call(&regexp_match(), args)?, Operand::constant(ScalarValue::Int64(Some(1)))])
     }

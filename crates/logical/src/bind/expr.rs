@@ -130,7 +130,7 @@ impl Binder<'_> {
             }
             E::Substring { expr, substring_from, substring_for, shorthand, .. } => {
                 let args = [expr].into_iter().chain(substring_from).chain(substring_for);
-                (if *shorthand { "substr" } else { "substring" }, args.map(AsRef::as_ref).collect())
+                (if *shorthand { "substr" } else { "sql_substring" }, args.map(AsRef::as_ref).collect())
             }
             E::Trim { trim_where, trim_what, expr, trim_characters } => {
                 let name = match trim_where {
