@@ -22,6 +22,7 @@ use tokio::sync::SetOnce;
 
 const MAX_KEY_BYTES: usize = 65_000;
 const MAX_VALUE_BYTES: usize = 1 << 30;
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 /// A key with its new value, or with None to delete it.
 pub(crate) type Operation = (Vec<u8>, Option<Bytes>);
@@ -34,6 +35,10 @@ pub(crate) trait Engine: Send {
     fn write(&mut self, operations: Vec<Operation>, durability: Durability) -> Result<()>;
     /// Called only between writes.
     fn view(&self) -> Arc<dyn View>;
+    /// A chance to give back the space of dead entries. True if earlier views now keep that space alive.
+    fn shed_history(&mut self, _is_idle: bool) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 pub(crate) trait View: Send + Sync {
@@ -144,7 +149,7 @@ impl Shared {
             None => engine.write(group.iter_mut().flat_map(|queued| queued.batch.0.drain(..)).collect(), durability),
         };
         match &result {
-            Ok(()) => *self.published.lock() = Some(KvSnapshot(engine.view())),
+            Ok(()) => self.publish(&**engine),
             Err(failure) => drop(self.failure.set(failure.clone())),
         }
         for queued in group {
@@ -155,13 +160,31 @@ impl Shared {
     fn write_until_closed(&self) {
         loop {
             let mut queue = self.queue.lock();
-            self.wake_writer.wait_while(&mut queue, |queue| queue.waiting.is_empty() && !queue.closed);
-            if queue.waiting.is_empty() {
+            self.wake_writer.wait_while_for(&mut queue, |queue| queue.waiting.is_empty() && !queue.closed, IDLE_AFTER);
+            let is_idle = queue.waiting.is_empty();
+            if is_idle && queue.closed {
                 return;
             }
             drop(queue);
             self.write_group();
+            self.shed_history(is_idle);
         }
+    }
+
+    fn shed_history(&self, is_idle: bool) {
+        let mut engine = self.engine.lock();
+        let (Some(engine), None) = (&mut *engine, self.failure.get()) else { return };
+        match engine.shed_history(is_idle) {
+            Ok(false) => {}
+            Ok(true) => self.publish(&**engine),
+            Err(failure) => drop(self.failure.set(failure)),
+        }
+    }
+
+    fn publish(&self, engine: &dyn Engine) {
+        // Dropped outside the lock, since the last view of a store may remove its files.
+        let previous = self.published.lock().replace(KvSnapshot(engine.view()));
+        drop(previous);
     }
 }
 

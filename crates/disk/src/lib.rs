@@ -10,6 +10,8 @@
 mod directory;
 mod files;
 mod fjall_engine;
+mod fjall_store;
+mod fjall_verify;
 mod kv;
 mod real;
 mod sim;

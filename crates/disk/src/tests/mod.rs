@@ -1,9 +1,17 @@
+mod generations;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use amphora_core::{AmpId, ClusterId, Code, Result};
 
 use super::*;
+
+/// For one test at a time: a process that is being spawned briefly shares every other test's directory lock.
+fn real_dir() -> (tempfile::TempDir, parking_lot::MutexGuard<'static, ()>) {
+    static ALONE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    (tempfile::tempdir().unwrap(), ALONE.lock())
+}
 
 fn open(disk: Disk) -> Result<Kv> {
     DataDir::open(disk, Role::Amp)?.open_kv()
@@ -25,7 +33,7 @@ fn refusal<T>(result: Result<T>) -> String {
 
 #[test]
 fn real_and_simulated_stores_agree() {
-    let dir = tempfile::tempdir().unwrap();
+    let (dir, _alone) = real_dir();
     let sim = SimDisk::new(0);
     let mounts: [&dyn Fn() -> Disk; 2] = [&|| Disk::real(dir.path()).unwrap(), &|| sim.mount()];
     for mount in mounts {
@@ -58,7 +66,7 @@ fn real_and_simulated_stores_agree() {
 
 #[test]
 fn a_directory_is_refused_when_locked_foreign_newer_or_of_another_role() {
-    let dir = tempfile::tempdir().unwrap();
+    let (dir, _alone) = real_dir();
     let reopen = |role| DataDir::open(Disk::real(dir.path())?, role);
     let first = reopen(Role::Amp).unwrap();
     assert!(refusal(reopen(Role::Amp)).contains("in use by another process"));
@@ -112,20 +120,22 @@ fn copy_tree(from: &Path, to: &Path) {
 
 #[test]
 fn damage_in_the_journal_never_loses_a_write_silently() {
-    let dir = tempfile::tempdir().unwrap();
+    const JOURNAL: &str = "kv/store-1/0.jnl";
+    let (dir, _alone) = real_dir();
     let kv = open(Disk::real(dir.path()).unwrap()).unwrap();
     (0..10).for_each(|key| put(&kv, &[key], Durability::Synced).wait().unwrap());
     drop(kv);
-    // Reopening trims the journal to what it holds.
-    drop(open(Disk::real(dir.path()).unwrap()).unwrap());
-    let journal = std::fs::read(dir.path().join("kv/store/0.jnl")).unwrap();
+    let mut journal = std::fs::read(dir.path().join(JOURNAL)).unwrap();
+    // The rest was never written.
+    journal.truncate(4096);
+    std::fs::write(dir.path().join(JOURNAL), &journal).unwrap();
     let mut caught_by_marker = 0;
-    for offset in (500..610).step_by(5) {
+    for offset in 500..620 {
         let copy = tempfile::tempdir().unwrap();
         copy_tree(dir.path(), copy.path());
         let mut damaged = journal.clone();
         damaged[offset] ^= 0xff;
-        std::fs::write(copy.path().join("kv/store/0.jnl"), damaged).unwrap();
+        std::fs::write(copy.path().join(JOURNAL), damaged).unwrap();
         match open(Disk::real(copy.path()).unwrap()) {
             Ok(kv) => assert_eq!(keys(kv.snapshot().unwrap().range(..)).len(), 10),
             Err(error) => {
