@@ -187,6 +187,14 @@ pub(crate) fn hash_column(values: impl Iterator<Item = RowHash>) -> ArrayRef {
     Arc::new(UInt32Array::from_iter_values(values.map(|hash| hash.0)))
 }
 
+/// A column that was added after its rows were written. They share one copy of a text, however long.
+pub(crate) fn fill_column(column: &StoredColumn, rows: usize) -> Result<ArrayRef> {
+    if !matches!(column.fill, Value::Text(_)) {
+        return column.fill.to_array(column.sql_type, rows);
+    }
+    Ok(arrow::compute::take(&column.fill.to_array(column.sql_type, 1)?, &UInt32Array::from_value(0, rows), None)?)
+}
+
 /// The inverse of [`Value::from_array`], for a whole column.
 pub(crate) fn value_column<'a>(sql_type: SqlType, values: impl Iterator<Item = &'a Value>) -> Result<ArrayRef> {
     fn build<'a, T, A: FromIterator<Option<T>>>(

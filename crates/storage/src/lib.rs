@@ -13,12 +13,13 @@
 //! | The statement ends, and is checked | `statement`, `unique` |
 //! | The transaction prepares and commits | `protocol`, `state`, `records` |
 //! | Reads see it | `table`, `deletes`, `scan` |
-//! | Small writes become segments, which merge | `upkeep`, `policy`, `merge` |
+//! | Small writes become segments, which merge | `upkeep`, `merge_lane`, `policy`, `merge` |
 
 mod check;
 mod columns;
 mod deletes;
 mod merge;
+mod merge_lane;
 mod options;
 mod policy;
 mod protocol;

@@ -80,7 +80,8 @@ impl Shared {
         if epoch <= state.progress.epoch {
             return Err(stale_epoch(epoch));
         }
-        // This writes only to a blank directory, where nobody is waiting for the lock.
+        // These touch the disk only before the first epoch is open, when nobody is waiting for the lock.
+        self.files.remove_leftovers();
         self.dir.adopt(expected.member.cluster, Some(expected.member.amp))?;
         self.files.amp.get_or_init(|| expected.member.amp);
 

@@ -113,8 +113,9 @@ impl Records {
         self.progress.0 == Progress::default()
     }
 
-    pub fn file_ids(&self) -> Vec<FileId> {
-        self.files.iter().map(|(_, _, entry)| entry.id).collect()
+    /// Each segment, and whether it is committed.
+    pub fn listed_files(&self) -> BTreeMap<FileId, bool> {
+        self.files.iter().map(|(_, when, entry)| (entry.id, when.is_committed())).collect()
     }
 
     /// No epoch is open in it, so its prepared transactions wait for a handshake.

@@ -58,6 +58,7 @@ pub(crate) struct Statement {
     pub succeeded: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Touched {
     pub layout: Arc<Layout>,
     /// Of the statement's small writes.

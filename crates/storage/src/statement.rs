@@ -34,12 +34,12 @@ impl Shared {
         let _ending = ending.lock();
 
         let (held, touched) = {
-            let mut state = self.writing(epoch)?;
-            let statement = state.active_mut(id)?.statements.get_mut(&number).ok_or_else(|| ended(id))?;
+            let state = self.reading(epoch)?;
+            let statement = state.active(id)?.and_then(|txn| txn.statements.get(&number)).ok_or_else(|| ended(id))?;
             if statement.succeeded {
                 return Ok(());
             }
-            (statement.rows, std::mem::take(&mut statement.touched))
+            (statement.rows, statement.touched.clone())
         };
         let verdict = if held == rows {
             touched.into_iter().try_for_each(|(storage, touched)| {
@@ -55,7 +55,8 @@ impl Shared {
         let txn = state.active_mut(id)?;
         match &verdict {
             Ok(()) => {
-                txn.statements.entry(number).or_default().succeeded = true;
+                let statement = txn.statements.entry(number).or_default();
+                (statement.succeeded, statement.touched) = (true, Default::default());
                 txn.changes.extend(changes);
             }
             // Its deletes go now, so that they stand in nobody's way while the abort is coming.

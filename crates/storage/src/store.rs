@@ -77,6 +77,10 @@ impl Store {
         let dir = DataDir::open(disk.clone(), Role::Amp)?;
         let amp = dir.membership().map(|member| member.amp);
         let here = |error: Error| if let Some(amp) = amp { error.within(format_args!("AMP {amp}")) } else { error };
+        // First, since spilled rows may be what filled the disk.
+        if !disk.is_simulated() {
+            empty_folder(&disk.path_of(SCRATCH_FOLDER))?;
+        }
         let kv = dir.open_kv().map_err(here)?;
         let records = Records::load(&kv).map_err(here)?;
         // A key-value store that is lost whole opens as a new one, which must not pass for a reason to
@@ -86,10 +90,7 @@ impl Store {
             return Err(here(Error::new(Code::Corrupt, message).with_detail("It is empty, but there are segments.")));
         }
         let interval = options.upkeep_interval.filter(|_| !disk.is_simulated());
-        if !disk.is_simulated() {
-            empty_folder(&disk.path_of(SCRATCH_FOLDER))?;
-        }
-        let files = Files::open(disk, options, &records.file_ids())?;
+        let files = Files::open(disk, options, &records.listed_files())?;
         if let Some(amp) = amp {
             files.amp.get_or_init(|| amp);
         }

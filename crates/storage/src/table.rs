@@ -1,6 +1,6 @@
 //! What one table is made of, and the copy of that list which a reader takes away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use amphora_core::{ColumnId, Layout, RowId, StatementNo, StoredColumn, Timestamp, TxnId};
@@ -142,6 +142,8 @@ impl Amount {
 pub(crate) struct Table {
     pub definition: Definition,
     pub parts: BTreeMap<FileId, Part>,
+    /// The inputs of running merges.
+    pub claimed: BTreeSet<FileId>,
     pub rows: SmallMap<Values>,
     pub deletes: SmallMap<Home>,
     /// The committed small writes.

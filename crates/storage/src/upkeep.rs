@@ -5,7 +5,7 @@
 //! Each writes new files from a copy of the table's list, and swaps them in with one edit. Neither
 //! touches what is staged, and neither changes what any snapshot from the horizon on can see.
 //!
-//! A writer that finds its table too far behind joins the lane and does the work itself.
+//! A writer that finds its table too far behind does the work itself.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,23 +13,20 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use amphora_core::{Code, ColumnId, Error, Result, StorageId};
+use amphora_core::{Error, Result, StorageId};
 use amphora_disk::Durability;
 use parking_lot::Mutex;
 
 use crate::deletes::rows_hidden_by;
-use crate::merge::{dating, merge};
-use crate::policy::{self, Candidate};
+use crate::merge::dating;
 use crate::records::{Edit, Key};
-use crate::scan::LivePart;
 use crate::segment::Kind;
 use crate::small::{self, Body, Small};
 use crate::store::Shared;
 use crate::table::{NEWEST, Part, Table, Version, When};
 
-/// Writers help once a table holds this many flushes' worth of small writes, or this many small segments.
-const FLUSH_BACKLOG: usize = 4;
-const MERGE_BACKLOG: usize = 48;
+/// Writers flush once their table holds this many flushes' worth of small writes.
+pub(crate) const FLUSH_BACKLOG: usize = 4;
 /// In idle periods: how long small writes are held at most, and how long a failure is left alone.
 const LONGEST_HOLD: u64 = 30;
 const RETRY_DELAY: u64 = 10;
@@ -37,11 +34,12 @@ const RETRY_DELAY: u64 = 10;
 #[derive(Default)]
 pub(crate) struct Lanes {
     flush: Mutex<()>,
-    merge: Mutex<()>,
+    /// Held by the one writer that is merging.
+    pub catching_up: Mutex<()>,
 }
 
 impl Shared {
-    /// Begins a round. True if small writes are still held.
+    /// Begins a round. True if small writes are still held, or something that failed is to be tried again.
     pub fn flush_round(&self) -> Result<bool> {
         self.check_running()?;
         let options = &self.files.options;
@@ -49,14 +47,14 @@ impl Shared {
         let mut state = self.state.write();
         state.round += 1;
         let (round, horizon, trash) = (state.round, state.horizon, std::mem::take(&mut state.trash));
-        let (mut due, mut is_holding) = (Vec::new(), false);
+        let (mut due, mut has_more) = (Vec::new(), state.tables.values().any(|table| table.upkeep.retry > round));
         for (storage, table) in state.tables.iter().filter(|(_, table)| table.upkeep.retry <= round) {
             let is_stale = round - table.upkeep.last_commit >= options.idle_rounds
                 || round - table.upkeep.last_flush >= options.idle_rounds * LONGEST_HOLD;
             if let Some(dropped) = table.definition.dropped {
                 due.extend((dropped <= horizon).then_some((*storage, true)));
             } else if table.held.rows > 0 {
-                is_holding = true;
+                has_more = true;
                 let is_due = is_stale || table.held.reaches(options.flush_rows, options.flush_bytes);
                 due.extend(is_due.then_some((*storage, false)));
             }
@@ -65,27 +63,13 @@ impl Shared {
         drop(trash);
         let step = |(storage, is_dropped)| {
             let outcome = if is_dropped { self.remove_table(storage) } else { self.flush(storage) };
-            (storage, outcome.map(|()| is_holding))
+            (storage, outcome.map(|()| false))
         };
-        Ok(self.gather(due.into_iter().map(step))? || is_holding)
-    }
-
-    /// Does at most one merge for each table. True if there is more to do, now or after more idle rounds.
-    pub fn merge_round(&self) -> Result<bool> {
-        self.check_running()?;
-        let due: Vec<_> = {
-            let state = self.state.read();
-            let is_due = |table: &Table| {
-                let notes = table.upkeep;
-                notes.tidy_at != Some(notes.changes) && notes.retry <= state.round && table.definition.dropped.is_none()
-            };
-            state.tables.iter().filter(|(_, table)| is_due(table)).map(|(storage, _)| *storage).collect()
-        };
-        self.gather(due.into_iter().map(|storage| (storage, self.merge_once(storage))))
+        Ok(self.gather(due.into_iter().map(step))? || has_more)
     }
 
     /// Goes on past a table that fails, so that one damaged file does not stop the upkeep of the rest.
-    fn gather(&self, steps: impl Iterator<Item = (StorageId, Result<bool>)>) -> Result<bool> {
+    pub fn gather(&self, steps: impl Iterator<Item = (StorageId, Result<bool>)>) -> Result<bool> {
         let (mut more, mut failure) = (false, None);
         for (storage, outcome) in steps {
             match outcome {
@@ -102,7 +86,7 @@ impl Shared {
         failure.map_or(Ok(more), Err)
     }
 
-    /// Holds a writer up for as long as it takes to do some of its table's overdue upkeep.
+    /// Holds a writer up for as long as it takes to do its table's overdue upkeep.
     pub fn make_room(&self, storage: StorageId) -> Result<()> {
         let options = &self.files.options;
         let is = |behind: &dyn Fn(&Table) -> bool| self.state.read().tables.get(&storage).is_some_and(behind);
@@ -114,12 +98,7 @@ impl Shared {
                 self.flush(storage)?;
             }
         }
-        let is_small =
-            |part: &&Part| part.when.is_committed() && part.segment.entry.weight < options.large_segment_bytes;
-        if is(&|table| table.parts.values().filter(is_small).count() > MERGE_BACKLOG) {
-            self.merge_once(storage)?;
-        }
-        Ok(())
+        self.clear_merge_backlog(storage)
     }
 
     fn flush(&self, storage: StorageId) -> Result<()> {
@@ -152,53 +131,8 @@ impl Shared {
         Ok(small::to_segment(&self.files, rows, latest)?.map(|segment| Part { segment, when }))
     }
 
-    /// True unless nothing is left to do before the next commit or heartbeat.
-    fn merge_once(&self, storage: StorageId) -> Result<bool> {
-        let options = &self.files.options;
-        let _lane = self.lanes.merge.lock();
-        let state = self.state.read();
-        let Some(table) = state.tables.get(&storage) else { return Ok(false) };
-        let (horizon, changes) = (state.horizon, table.upkeep.changes);
-        let version = table.version(When::is_committed, None, horizon);
-        let idle = (state.round - table.upkeep.last_commit) / options.idle_rounds.max(1);
-        let (dropped, awaited): (Vec<_>, Vec<_>) =
-            table.definition.dropped_columns.iter().partition(|(_, dropped)| **dropped <= horizon);
-        let dropped: BTreeSet<ColumnId> = dropped.into_iter().map(|(column, _)| *column).collect();
-        let awaits_horizon = !awaited.is_empty() || version.parts().any(|part| part.latest() > horizon);
-        drop(state);
-
-        let mut is_untidy = idle == 0;
-        for kind in [Kind::Rows, Kind::Deletes] {
-            let parts = needed(&version, kind)?;
-            let candidates: Vec<_> = parts.iter().map(|part| candidate(part, &version, &dropped)).collect();
-            is_untidy |= candidates.iter().any(Candidate::is_untidy);
-            let Some(chosen) = policy::choose(&candidates, idle, options) else { continue };
-
-            let inputs: Vec<_> = chosen.into_iter().map(|index| parts[index].clone()).collect();
-            let columns = inputs.iter().flat_map(|input| &input.part.segment.entry.columns);
-            let columns = small::union(columns.filter(|column| !dropped.contains(&column.id)));
-            let merged = merge(&self.files, kind, &inputs, columns, horizon, || self.check_wanted(storage))?;
-            let replaced: Vec<_> = inputs.into_iter().map(|input| input.part).collect();
-            self.swap(&version, storage, merged.into_iter().collect(), &replaced, |_, _, _| ())?;
-            return Ok(true);
-        }
-        if !is_untidy
-            && !awaits_horizon
-            && let Some(table) = self.state.write().tables.get_mut(&storage)
-        {
-            table.upkeep.tidy_at = Some(changes);
-        }
-        Ok(is_untidy)
-    }
-
-    fn check_wanted(&self, storage: StorageId) -> Result<()> {
-        self.check_running()?;
-        let is_there = self.state.read().tables.contains_key(&storage);
-        if is_there { Ok(()) } else { Err(Error::new(Code::UndefinedTable, "the table has been dropped")) }
-    }
-
     /// Puts `added` in the place of `replaced`, whose files go once that is durable and their readers are done.
-    fn swap(
+    pub fn swap(
         &self,
         version: &Version,
         storage: StorageId,
@@ -235,7 +169,7 @@ impl Shared {
             edit.put(Key::Horizon, &state.horizon);
             self.kv.submit(edit.0, Durability::Synced)
         };
-        pending.wait()?;
+        pending.wait().map_err(|error| self.files.here(error))?;
         replaced.iter().for_each(|part| part.segment.set_listed(false));
         self.swaps.fetch_add(1, Ordering::Relaxed);
         Ok(())
@@ -255,29 +189,9 @@ impl Shared {
         edit.put(Key::Horizon, &state.horizon);
         let pending = self.kv.submit(edit.0, Durability::Synced);
         drop(state);
-        pending.wait()?;
+        pending.wait().map_err(|error| self.files.here(error))?;
         version.parts().for_each(|part| part.segment.set_listed(false));
         Ok(())
-    }
-}
-
-/// Each segment of one kind, less the rows that no snapshot needs.
-fn needed(version: &Version, kind: Kind) -> Result<Vec<LivePart>> {
-    if kind == Kind::Deletes {
-        return version.delete_files.iter().map(|file| version.still_needed(file)).collect();
-    }
-    let settled = version.clone().keeping_deletes(|when| when.timestamp() <= version.horizon);
-    Ok(settled.live(version.horizon)?.parts.into_iter().map(|part| LivePart { snapshot: NEWEST, ..part }).collect())
-}
-
-fn candidate(part: &LivePart, version: &Version, dropped: &BTreeSet<ColumnId>) -> Candidate {
-    let entry = &part.part.segment.entry;
-    Candidate {
-        weight: entry.weight,
-        rows: entry.rows.into(),
-        dead: part.hidden_count(),
-        has_dropped_column: entry.columns.iter().any(|column| dropped.contains(&column.id)),
-        has_needless_dates: entry.kind == Kind::Rows && entry.latest.is_some_and(|latest| latest <= version.horizon),
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A file is opened for each read that misses the cache, so no descriptors are held between reads.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use amphora_core::{AmpId, Code, Error, Result};
 use amphora_disk::{Disk, FileReader, FileWriter};
 use arrow::array::ArrayRef;
+use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +59,8 @@ pub(crate) struct Files {
     pub amp: OnceLock<AmpId>,
     disk: Disk,
     next_id: AtomicU64,
+    /// Found at start, but not listed: what a crash left half written or half removed.
+    leftovers: Mutex<Vec<FileId>>,
     /// With an unseeded hasher, so that a simulation evicts alike every time.
     pub(super) cache: Cache<Key, Cached, Weigher, BuildHasherDefault<DefaultHasher>>,
 }
@@ -67,17 +71,17 @@ impl Files {
         Ok(disk.list(FOLDER)?.iter().any(|name| name.ends_with(SUFFIX)))
     }
 
-    /// Removes every segment that is not `listed`: what a crash left half written or half removed.
-    pub fn open(disk: Disk, options: Options, listed: &[FileId]) -> Result<Arc<Self>> {
+    /// `listed` has the segments that the key-value store knows, and whether each is committed.
+    pub fn open(disk: Disk, options: Options, listed: &BTreeMap<FileId, bool>) -> Result<Arc<Self>> {
         disk.create_dir(FOLDER)?;
-        let listed: std::collections::BTreeSet<_> = listed.iter().map(|id| id.0).collect();
-        let mut highest = listed.last().copied().unwrap_or(0);
-        for name in disk.list(FOLDER)? {
-            let Some(id) = name.strip_suffix(SUFFIX).and_then(|id| id.parse().ok()) else { continue };
-            highest = highest.max(id);
-            if !listed.contains(&id) {
-                disk.remove(&path(FileId(id)))?;
-            }
+        let id_of = |name: &String| name.strip_suffix(SUFFIX)?.parse().ok().map(FileId);
+        let found: BTreeSet<_> = disk.list(FOLDER)?.iter().filter_map(id_of).collect();
+        let highest = found.iter().chain(listed.keys()).max().map_or(0, |id| id.0);
+        let mut leftovers: Vec<_> = found.iter().filter(|id| !listed.contains_key(id)).copied().collect();
+        // If the list is older than the files, a leftover may be what the missing segment was merged into.
+        if let Some((id, _)) = listed.iter().find(|(id, is_committed)| **is_committed && !found.contains(id)) {
+            tracing::error!("\"{}\" is missing, so unlisted segments are kept", disk.path_of(&path(*id)).display());
+            leftovers.clear();
         }
         let sizing = quick_cache::OptionsBuilder::new()
             .shards(CACHE_SHARDS)
@@ -86,7 +90,13 @@ impl Files {
             .build()
             .map_err(Error::internal)?;
         let cache = Cache::with_options(sizing, Weigher, Default::default(), DefaultLifecycle::default());
-        Ok(Arc::new(Self { options, amp: OnceLock::new(), disk, next_id: AtomicU64::new(highest + 1), cache }))
+        let (next_id, leftovers) = (AtomicU64::new(highest + 1), Mutex::new(leftovers));
+        Ok(Arc::new(Self { options, amp: OnceLock::new(), disk, next_id, leftovers, cache }))
+    }
+
+    /// Only once the PE has found the key-value store current: a stale one does not list the newest segments.
+    pub fn remove_leftovers(&self) {
+        std::mem::take(&mut *self.leftovers.lock()).into_iter().for_each(|id| self.remove(id));
     }
 
     /// Makes the names of finished segments durable.

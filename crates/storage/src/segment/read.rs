@@ -105,7 +105,7 @@ impl Segment {
                     missed.extend(cached.is_none().then_some((position, slot)));
                     cached
                 }
-                (None, Wanted::Data(column)) => Some(column.fill.to_array(column.sql_type, rows)?),
+                (None, Wanted::Data(column)) => Some(columns::fill_column(column, rows)?),
                 (None, _) => Some(columns::long_column(std::iter::repeat_n(committed.0, rows))),
             });
         }
