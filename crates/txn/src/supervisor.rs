@@ -58,6 +58,10 @@ impl Supervisor {
                     cause
                 }
             };
+            // Stopping fences every AMP, which is no news about any of them.
+            if self.shared.stopping.is_cancelled() {
+                return;
+            }
             let refused = matches!(cause.code, Code::BadDirectory | Code::Configuration | Code::Authentication);
             members.set(self.amp, if refused { Status::Refused(cause) } else { Status::Offline(cause) });
             if short_epochs > SHORT_EPOCHS_ALLOWED {
