@@ -86,6 +86,24 @@ fn a_prepare_that_hangs_is_rolled_back_and_frees_its_locks() {
     });
 }
 
+/// Its handshake found no decision and aborted the transaction, so the PE must not commit it on the other.
+#[test]
+fn a_vote_is_void_if_its_amp_restarts_while_another_is_awaited() {
+    Client::scenario(async |client| {
+        client.cluster.weather.lock().slowness = Some(|amp, message| {
+            (amp == AMP && matches!(message, Message::Control(Request::Prepare { .. }))).then_some(PROMISED)
+        });
+        let restart = async {
+            sleep(Duration::from_secs(2)).await;
+            client.cluster.kill(Node::Amp(AmpId(0)));
+            client.cluster.start_amp(AmpId(0)).unwrap();
+        };
+        let (result, ()) = futures::join!(client.append_on(&[AmpId(0), AMP]), restart);
+        assert_eq!(result.unwrap_err().code, Code::AmpUnavailable);
+        client.assert_sound().await;
+    });
+}
+
 #[test]
 fn a_pe_starts_without_waiting_long_for_a_frozen_amp() {
     Client::scenario(async |mut client| {
