@@ -50,7 +50,8 @@ impl UniquenessRange {
     pub fn take(&self, rows: usize) -> Result<std::ops::Range<u64>> {
         let rows = rows as u64;
         let start = self.used.fetch_add(rows, Ordering::Relaxed);
-        if start + rows >= 1 << Self::COUNTER_BITS || self.epoch.0 >> (u64::BITS - Self::COUNTER_BITS) != 0 {
+        // Row ids pass through queries as BIGINTs, so the top bit stays clear.
+        if start + rows >= 1 << Self::COUNTER_BITS || self.epoch.0 > i64::MAX as u64 >> Self::COUNTER_BITS {
             return Err(Error::new(Code::LimitExceeded, "this node has used all the row ids reserved for it")
                 .with_hint("Restart the PE to reserve more."));
         }

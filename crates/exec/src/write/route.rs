@@ -5,7 +5,7 @@ use std::sync::Arc;
 use amphora_core::{AmpId, Code, Error, ROW_ID_COLUMNS, Result, RowHash, StoredColumn, UniquenessRange, row_hashes};
 use amphora_formats::{RowError, TextEncoder};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
-use arrow::compute::{filter_record_batch, is_not_null};
+use arrow::compute::{cast, filter_record_batch, is_not_null};
 use arrow::datatypes::{SchemaRef, UInt32Type};
 use parking_lot::Mutex;
 
@@ -80,7 +80,7 @@ impl Router {
             }
         };
         Ok((
-            old.map(|old| with_schema(old, &StoredColumn::schema(&[], true))).transpose()?,
+            old.map(|old| as_row_ids(&old)).transpose()?,
             new.map(|new| with_schema(new, &self.row_schema)).transpose()?,
         ))
     }
@@ -165,6 +165,13 @@ impl Routed {
     pub fn row_hashes(&self) -> Result<Vec<RowHash>> {
         Ok(hashes_of(&self.change.rows.clone().decode()?).collect())
     }
+}
+
+/// A query gives row ids as BIGINTs, since SQL has no unsigned types.
+fn as_row_ids(ids: &RecordBatch) -> Result<RecordBatch> {
+    let schema = StoredColumn::schema(&[], true);
+    let columns = ids.columns().iter().zip(schema.fields()).map(|(values, field)| cast(values, field.data_type()));
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }
 
 fn hashes_of(identified: &RecordBatch) -> impl Iterator<Item = RowHash> {
