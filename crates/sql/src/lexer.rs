@@ -1,4 +1,4 @@
-//! Cuts text into lexemes by PostgreSQL's rules.
+//! Cuts text into lexemes by PostgreSQL's rules, except that every kind of Unicode space is white space.
 //!
 //! The parser and the shell's splitter share this, so they always agree on where a quote or a comment
 //! ends. It allocates nothing and never fails: what a lexeme means is for `tokens` to say.
@@ -52,6 +52,7 @@ impl Iterator for Lexer<'_> {
             let (kind, length) = match rest.as_bytes() {
                 [] => return None,
                 [b' ' | b'\t'..=b'\r', ..] => (None, 1),
+                [0x80..=0xff, ..] if let Some(after) = rest.strip_prefix(is_space) => (None, rest.len() - after.len()),
                 [b'-', b'-', ..] => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
                 [b'/', b'*', ..] => match comment_length(rest.as_bytes()) {
                     Some(length) => (None, length),
@@ -93,10 +94,19 @@ fn first_lexeme(text: &str) -> (Kind, usize) {
             closed(Kind::DollarString, "dollar-quoted string", body.find(tag).map(|at| at + 2 * tag.len()))
         }
         [b':', b':', ..] => (Kind::Mark, 2),
-        [first, ..] if continues_word(first) => (Kind::Word, skip(bytes, 0, continues_word)),
+        [first, ..] if continues_word(first) => (Kind::Word, word_length(text)),
         [first, ..] if is_operator(first) => (Kind::Operator, operator_length(bytes)),
         _ => (Kind::Mark, 1),
     }
+}
+
+/// Text from a web page has no-break spaces, and files that were joined have byte order marks inside.
+fn is_space(c: char) -> bool {
+    c.is_whitespace() || c == '\u{feff}'
+}
+
+fn word_length(text: &str) -> usize {
+    text.find(|c: char| if c.is_ascii() { !continues_word(&(c as u8)) } else { is_space(c) }).unwrap_or(text.len())
 }
 
 fn continues_word(byte: &u8) -> bool {

@@ -24,6 +24,7 @@ fn names(keys: &[&str]) -> Vec<Name> {
 #[rustfmt::skip]
 pub(super) const SYNONYMS: &[(&str, &str)] = &[
     ("SEL a FROM t", "SELECT a FROM t"),
+    ("\u{feff}SELECT\u{a0}é\u{3000}FROM t\u{a0}", "SELECT é FROM t"),
     ("SEL * FROM (SEL 1 AS a) x", "SELECT * FROM (SELECT 1 AS a) x"),
     ("SEL TOP 3 a FROM t ORDER BY a", "SELECT a FROM t ORDER BY a LIMIT 3"),
     ("SELECT * FROM (SELECT TOP 1 a FROM t) x", "SELECT * FROM (SELECT a FROM t LIMIT 1) x"),
