@@ -6,12 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use amphora_core::{Code, Error, Result};
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type as PhysicalType;
+use parquet::basic::{Compression, ConvertedType, LogicalType, Type as PhysicalType};
+use parquet::file::metadata::ParquetMetaData;
+use uuid::Uuid;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -21,23 +23,34 @@ pub struct ParquetReader {
     schema: SchemaRef,
     row_count: u64,
     rows_read: u64,
+    /// The positions of the UUID columns that are given as text.
+    uuids: Vec<usize>,
 }
 
 impl ParquetReader {
     pub fn open(file: File) -> Result<Self> {
         guarded(|| {
             let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new())?;
+            refuse_unsupported(metadata.metadata())?;
             let metadata = with_int96_in_micros(metadata)?;
+            let stored = metadata.parquet_schema().root_schema().get_fields();
+            let is_uuid = |at: &usize| stored[*at].get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid);
+            let uuids = (0..stored.len()).filter(is_uuid).collect();
             let schema = metadata.schema().clone();
             let row_count = metadata.metadata().file_metadata().num_rows().try_into()?;
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
             let batches = Some(builder.with_batch_size(BATCH_ROWS).build()?);
-            Ok::<_, parquet::errors::ParquetError>(Self { batches, schema, row_count, rows_read: 0 })
+            Ok::<_, Box<dyn std::error::Error>>(Self { batches, schema, row_count, rows_read: 0, uuids })
         })
     }
 
-    pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+    pub fn column_names(&self) -> Vec<&str> {
+        self.schema.fields().iter().map(|field| field.name().as_str()).collect()
+    }
+
+    /// A UUID is given as text, unless `wants_bytes` holds for its column's position.
+    pub fn keep_uuids_as_bytes(&mut self, wants_bytes: impl Fn(usize) -> bool) {
+        self.uuids.retain(|&column| !wants_bytes(column));
     }
 
     pub fn row_count(&self) -> u64 {
@@ -54,7 +67,7 @@ impl Iterator for ParquetReader {
             Some(Ok(batch)) => {
                 self.rows_read += batch.num_rows() as u64;
                 self.batches = Some(batches);
-                Some(Ok(batch))
+                Some(spell_uuids(batch, &self.uuids))
             }
             None if self.rows_read != self.row_count => {
                 Some(Err(unreadable(format!("it has {} rows, and its footer says {}", self.rows_read, self.row_count))))
@@ -62,6 +75,33 @@ impl Iterator for ParquetReader {
             end => end,
         }
     }
+}
+
+fn refuse_unsupported(metadata: &ParquetMetaData) -> Result<(), String> {
+    for column in metadata.row_groups().iter().flat_map(|group| group.columns()) {
+        if matches!(column.compression(), Compression::BROTLI(_) | Compression::LZO) {
+            return Err("Brotli and LZO are not supported; write it with Snappy, gzip, LZ4 or Zstandard".to_owned());
+        }
+        // The Parquet library drops the months of an interval.
+        if column.column_descr().converted_type() == ConvertedType::INTERVAL {
+            return Err(format!("column {} is an interval, which is not supported", column.column_path()));
+        }
+    }
+    Ok(())
+}
+
+fn spell_uuids(batch: RecordBatch, uuids: &[usize]) -> Result<RecordBatch> {
+    if uuids.is_empty() {
+        return Ok(batch);
+    }
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns()).enumerate().map(|(at, (field, values))| {
+        let Some(bytes) = values.as_fixed_size_binary_opt().filter(|_| uuids.contains(&at)) else {
+            return Ok((field.name(), values.clone()));
+        };
+        let texts = bytes.iter().map(|value| value.map(|it| Uuid::from_slice(it).map(String::from)).transpose());
+        Ok((field.name(), Arc::new(texts.collect::<Result<StringArray, _>>().map_err(unreadable)?) as ArrayRef))
+    });
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// Hive and Spark write timestamps as INT96. Read as nanoseconds, the default, 9999-12-31 would wrap around.
@@ -93,10 +133,10 @@ fn unreadable(cause: impl Display) -> Error {
 mod tests {
     use std::io::Write;
 
-    use arrow::array::{ArrayRef, AsArray, Int32Array, StringArray};
+    use arrow::array::Int32Array;
     use arrow::datatypes::TimestampMicrosecondType;
     use parquet::arrow::ArrowWriter;
-    use parquet::data_type::{Int96, Int96Type};
+    use parquet::data_type::{DataType as StoredType, FixedLenByteArrayType, Int96, Int96Type};
     use parquet::file::writer::SerializedFileWriter;
     use parquet::schema::parser::parse_message_type;
 
@@ -129,18 +169,33 @@ mod tests {
         }
     }
 
-    #[test]
-    fn reads_int96_beyond_the_range_of_nanoseconds() {
-        let schema = Arc::new(parse_message_type("message m { required int96 at; }").unwrap());
+    fn file_of_one<T: StoredType>(column: &str, value: T::T) -> Vec<u8> {
+        let schema = Arc::new(parse_message_type(&format!("message m {{ required {column}; }}")).unwrap());
         let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
         let mut group = writer.next_row_group().unwrap();
         let mut column = group.next_column().unwrap().unwrap();
-        let julian_day_of_9999_12_31 = 5_373_484;
-        let value = Int96::from(vec![0, 0, julian_day_of_9999_12_31]);
-        column.typed::<Int96Type>().write_batch(&[value], None, None).unwrap();
+        column.typed::<T>().write_batch(&[value], None, None).unwrap();
         column.close().unwrap();
         group.close().unwrap();
-        let batches = read(&writer.into_inner().unwrap()).unwrap();
+        writer.into_inner().unwrap()
+    }
+
+    #[test]
+    fn reads_int96_beyond_the_range_of_nanoseconds() {
+        let julian_day_of_9999_12_31 = 5_373_484;
+        let value = Int96::from(vec![0, 0, julian_day_of_9999_12_31]);
+        let batches = read(&file_of_one::<Int96Type>("int96 at", value)).unwrap();
         assert_eq!(batches[0].column(0).as_primitive::<TimestampMicrosecondType>().value(0), 253_402_214_400_000_000);
+    }
+
+    #[test]
+    fn a_uuid_is_spelled_out_and_an_interval_is_refused() {
+        let file = |length: usize, kind: &str| {
+            let column = format!("fixed_len_byte_array({length}) v ({kind})");
+            file_of_one::<FixedLenByteArrayType>(&column, vec![0x41; length].into())
+        };
+        let batches = read(&file(16, "UUID")).unwrap();
+        assert_eq!(batches[0].column(0).as_string::<i32>().value(0), "41414141-4141-4141-4141-414141414141");
+        assert!(read(&file(12, "INTERVAL")).unwrap_err().message.contains("column \"v\" is an interval"));
     }
 }

@@ -44,8 +44,12 @@ pub(super) fn read(in_order: &ChunkParser, bytes: &[u8], complete: bool) -> Resu
             }
             (Header::Auto, _) if target.fields().len() > 1 && first.trim().is_empty() => {}
             (Header::Auto, _) => {
+                format = as_header_shows(format, target, first);
                 let order = header_order(&format, in_order, rest, first, line)?;
-                offset += if order.is_some() { length } else { 0 };
+                if order.is_some() {
+                    format.is_padded = is_padded(&format, first);
+                    offset += length;
+                }
                 break order;
             }
             (header, _) => {
@@ -64,6 +68,18 @@ pub(super) fn read(in_order: &ChunkParser, bytes: &[u8], complete: bool) -> Resu
         None => ChunkParser::in_order(format, target.clone())?,
     };
     Ok(Some(Start { parser, data_offset: offset }))
+}
+
+/// Changes to another delimiter if only that makes `first` a header.
+fn as_header_shows(format: DelimitedFormat, target: &Schema, first: &str) -> DelimitedFormat {
+    let names = Names::new(target);
+    let shown = other_delimiters(&format, first).find(|(_, fields)| names.named(fields) > 1);
+    shown.and_then(|(delimiter, _)| format.with_delimiter(delimiter).ok()).unwrap_or(format)
+}
+
+/// Whether a header is written as `a, b, c`.
+fn is_padded(format: &DelimitedFormat, header: &str) -> bool {
+    fields(format, header).is_ok_and(|names| names.len() > 1 && names[1..].iter().all(|name| name.starts_with(' ')))
 }
 
 fn fields(format: &DelimitedFormat, record: &str) -> Result<Vec<String>> {

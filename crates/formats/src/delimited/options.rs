@@ -42,6 +42,8 @@ pub struct DelimitedFormat {
     pub(super) options: CopyOptions,
     pub(super) syntax: Syntax,
     pub(super) null: String,
+    /// The header shows that the blanks after a delimiter belong to no value.
+    pub(super) is_padded: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +86,12 @@ impl DelimitedFormat {
         } else if quote.is_some_and(|quote| null.as_bytes().contains(&quote)) {
             "CSV quote character must not appear in the NULL specification".to_owned()
         } else {
-            return Ok(Self { options, syntax: Syntax { delimiter, quote, escape, newline: b'\n' }, null });
+            return Ok(Self {
+                options,
+                syntax: Syntax { delimiter, quote, escape, newline: b'\n' },
+                null,
+                is_padded: false,
+            });
         };
         Err(Error::new(Code::InvalidArgument, conflict))
     }

@@ -111,10 +111,10 @@ impl ChunkParser {
         let line = |records: &Records| format!("line {}", first_line + records.lines_before());
         let mut rows = 0;
         while records.advance().map_err(|error| error.within(line(&records)))? {
+            if self.skips(&records) {
+                continue;
+            }
             if records.field_count() != readers.len() {
-                if self.skips(&records) {
-                    continue;
-                }
                 return Err(self.wrong_field_count(&records).within(line(&records)));
             }
             for (field, reader) in records.fields().zip(&mut readers) {
@@ -136,18 +136,25 @@ impl ChunkParser {
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
     }
 
-    /// Where a record has one field, a blank line is a row.
+    /// Whether the record is empty and cannot be a row of NULLs: a blank line where rows have several
+    /// fields, or a spreadsheet's `,,,` where a column is NOT NULL.
+    #[inline]
     fn skips(&self, records: &Records) -> bool {
-        self.format.is_forgiving() && self.fields.len() > 1 && records.is_blank()
+        let needs_a_value = || self.format.null.is_empty() && self.schema.fields().iter().any(|it| !it.is_nullable());
+        self.format.is_forgiving()
+            && self.fields.len() > 1
+            && records.is_blank()
+            && (records.field_count() != self.fields.len() || needs_a_value())
     }
 
     #[inline]
     fn append(&self, field: &RawField, column: &Column, builder: &mut ColumnBuilder) -> Result<()> {
         let may_be_null = if field.marked { column.force_null } else { !column.force_not_null };
-        if may_be_null && field.text == self.format.null {
+        let text = if self.format.is_padded && !field.marked { field.text.trim_start_matches(' ') } else { field.text };
+        if may_be_null && text == self.format.null {
             return append_null(column, builder);
         }
-        builder.append(field.text).or_else(|error| self.forgive(field.text, column, builder, error))
+        builder.append(text).or_else(|error| self.forgive(text, column, builder, error))
     }
 
     /// Takes two spellings that exporters write and that can mean only one thing: `""` for a missing

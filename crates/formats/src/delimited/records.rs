@@ -9,11 +9,17 @@ use super::options::{DelimitedFormat, Syntax};
 use crate::values::{invalid_byte, valid_text};
 
 const BLOCK_BYTES: usize = u64::BITS as usize;
+/// How gzip, zip and Zstandard files begin.
+const ARCHIVE_MARKS: [&[u8]; 3] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd"];
 
 /// Checks the encoding of records that start on line `first_line`.
 pub(super) fn decode<'a>(records: &'a [u8], format: &DelimitedFormat, first_line: u64) -> Result<&'a str> {
     valid_text(records).map_err(|at| {
         let hint = match records[at] {
+            _ if records.starts_with(b"PAR1") => "This is a Parquet file. Load it with amphora load --format parquet.",
+            _ if ARCHIVE_MARKS.iter().any(|mark| records.starts_with(mark)) => {
+                "The file is compressed, or is a workbook. Unpack it, or save it as CSV."
+            }
             0 => "Text cannot hold a zero byte. If the file is UTF-16, load it with amphora load --encoding utf-16le.",
             0xfe | 0xff => "The file is not UTF-8. If it is UTF-16, save it as UTF-8 or load it with amphora load.",
             _ => "The file is not UTF-8. Save it as UTF-8, or name its encoding: amphora load --encoding windows-1252.",
@@ -102,8 +108,9 @@ impl<'a> Records<'a> {
         })
     }
 
+    #[inline]
     pub fn is_blank(&self) -> bool {
-        self.fields.len() == 1 && self.fields().all(|field| !field.marked && field.text.trim().is_empty())
+        self.fields().all(|field| !field.marked && field.text.chars().all(char::is_whitespace))
     }
 
     /// The current record as written.

@@ -158,6 +158,10 @@ fn files_as_people_save_them_give_the_same_rows() {
         "\u{feff}sep=;\r\nid;name;price\r\n1;a;2.5\r\n2;name;\r\n",
         " Price , \"ID\",Name\n2.5,1, \"a\" \n,2,name\n",
         "\"id\",\"name\",\"price\"\n\"1.0\",\"a\",\"2.5\"\n\"2\",\"name\",\"\"\n",
+        "ID;Name;Price\n1;a;2.5\n2;name;\n",
+        "id\tname\tprice\n1\ta\t2.5\n2\tname\t\n",
+        "id, name, price\n1, a, 2.5\n2, name, \n",
+        "id,name,price\n,,\n1,a,2.5\n2,name,\n,,\n,\n",
         "id,name,price,,\n1,a,2.5,,\n2,name,,,\n\\.\n",
     ] {
         for chunk_bytes in [1, 1000] {
@@ -169,6 +173,12 @@ fn files_as_people_save_them_give_the_same_rows() {
         assert_eq!(read(&auto(), &items(), text).as_deref(), Ok(""), "{text:?}");
     }
     assert_eq!(read(&auto(), &items(), "1,name,\n").unwrap(), "1|name|\\N\n");
+}
+
+#[test]
+fn blanks_and_empty_rows_stay_where_they_may_be_data() {
+    assert_eq!(read(&auto(), &texts(&["a", "b"]), "a,b\nx, y\n,\n").unwrap(), "x| y\n\\N|\\N\n");
+    assert_eq!(read(&auto(), &texts(&["a", "b"]), "a, b\nx, \" y\"\n").unwrap(), "x| y\n");
 }
 
 #[test]
@@ -187,7 +197,7 @@ fn a_file_that_could_be_misread_is_refused_with_the_fix() {
         (&people, "city,CITY\n", "line 1: header names column \"CITY\" more than once", ""),
         (&people, "Staff,\n,\nfirst_name,city\nAda,London\n", "line 1: the header is on line 3", "title"),
         (&people, "City\nfirst_name,city\nAda,London\n", "line 1: the header is on line 2", "title"),
-        (&people, "\"first_name\";\"city\"\n", "line 1: header has another delimiter", "--delimiter ';'"),
+        (&people, "\"First Name\";\"city\"\n", "line 1: header has another delimiter", "--delimiter ';'"),
         (&people, "Ada\tLondon\n", "line 1: missing data", "--delimiter '\\t'"),
         (&people, ",first_name,city\n0,Ada,London\n", "line 2: value \"0\" has no name", ""),
         (&people, "Ada,London\nsay \"hi\",Paris\n", "line 2: a field is only partly inside", "doubled"),
@@ -195,6 +205,8 @@ fn a_file_that_could_be_misread_is_refused_with_the_fix() {
         (&items, "key,label,cost\n1,a,2\n", "line 1, column id: invalid input", "If this line is a header"),
         (&items, "sep=;\n1;a;2,5\n", "line 2, column price: invalid input", "decimal comma"),
         (&items, "1,a,N/A\n", "line 1, column price: invalid input", "--null 'N/A'"),
+        (&items, "PK\x03\x04\x14\0", "line 1: invalid byte sequence", "compressed"),
+        (&items, "PAR1\x15\0", "line 1: invalid byte sequence", "--format parquet"),
         (&items, "1.000,a,1\n", "line 1, column id: invalid input", ""),
     ] {
         assert_says(&read(&auto(), target, text).unwrap_err(), message, hint);

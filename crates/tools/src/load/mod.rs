@@ -67,8 +67,9 @@ impl<'a> Source<'a> {
         let metadata = fs::metadata(path)?;
         ensure!(!metadata.is_dir(), "it is a directory");
         let by_extension = path.extension().and_then(|extension| extension.to_str()?.parse().ok());
-        let by_delimiter = options.delimiter.as_ref().map(|_| FileFormat::Csv);
-        let Some(format) = options.format.or(by_extension).or(by_delimiter) else {
+        // A pipe, such as `<(gzip -dc rows.csv.gz)`, is taken as standard input is.
+        let implied = (options.delimiter.is_some() || !metadata.is_file()).then_some(FileFormat::Csv);
+        let Some(format) = options.format.or(by_extension).or(implied) else {
             bail!("its extension names no format; give --format csv, tsv or parquet");
         };
         Ok(Self { path: Some(path), format, bytes: metadata.is_file().then_some(metadata.len()) })

@@ -18,9 +18,11 @@ pub async fn load(
     source: &Source<'_>,
     progress: &ProgressBar,
 ) -> Result<u64> {
-    let reader = ParquetReader::open(seekable(source, progress)?)?;
-    let file_columns = reader.schema();
-    let columns = match_columns(&names(&file_columns), &names(table_columns))?;
+    let mut reader = ParquetReader::open(seekable(source, progress)?)?;
+    let table_names: Vec<_> = table_columns.fields().iter().map(|field| field.name().as_str()).collect();
+    let columns = match_columns(&reader.column_names(), &table_names)?;
+    let is_binary = |name| table_columns.field_with_name(name).is_ok_and(|field| field.data_type().is_binary());
+    reader.keep_uuids_as_bytes(|position| is_binary(columns[position]));
     let (start, bytes) = (progress.position(), source.bytes.unwrap_or(0));
     let bytes_per_row = bytes as f64 / reader.row_count().max(1) as f64;
 
@@ -43,10 +45,6 @@ fn seekable(source: &Source<'_>, progress: &ProgressBar) -> Result<File> {
     let mut copy = tempfile::tempfile().context("could not make a temporary file")?;
     io::copy(&mut progress.wrap_read(source.reader()?), &mut copy).context("could not copy to a temporary file")?;
     Ok(copy)
-}
-
-fn names(schema: &Schema) -> Vec<&str> {
-    schema.fields().iter().map(|field| field.name().as_str()).collect()
 }
 
 /// The table's column for each of the file's: the one of the same name, or else the one that differs only in case.

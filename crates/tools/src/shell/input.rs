@@ -6,7 +6,7 @@ use std::path::Path;
 
 use amphora_formats::decode_text;
 use amphora_sql::MAX_REQUEST_BYTES;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::terminal::Terminal;
 
@@ -97,7 +97,8 @@ impl Script {
             place(),
             MAX_REQUEST_BYTES >> 20
         );
-        let mut text = String::from_utf8(bytes).with_context(place)?;
+        let mut text = String::from_utf8(bytes)
+            .map_err(|_| anyhow!("{}: the line is not UTF-8; save the script as UTF-8", place()))?;
         if self.line == 1 && text.starts_with(BYTE_ORDER_MARK) {
             text.remove(0);
         }
@@ -139,7 +140,7 @@ mod tests {
     fn bytes_that_are_not_text_are_an_error() {
         let mut script = script(b"a;\n\xff;\n");
         let error = std::iter::from_fn(|| script.line().transpose()).find_map(Result::err).unwrap();
-        assert!(error.to_string().contains("s.sql"));
+        assert!(error.to_string().contains("s.sql:2: the line is not UTF-8"));
     }
 
     #[test]
