@@ -4,6 +4,7 @@ mod calendar;
 mod clock;
 mod matching;
 mod math;
+mod numeral;
 mod pattern;
 mod regex;
 mod rounding;
@@ -13,7 +14,7 @@ mod text;
 use datafusion::logical_expr::Operator;
 
 pub use self::matching::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE};
-pub use self::regex::{REPLACEMENT, regex};
+pub use self::regex::{REGEXP_LIKE, REPLACEMENT, regex};
 pub use self::series::{series_list, series_table};
 pub use self::text::{BYTE_COUNT, padded, printed};
 use crate::arithmetic::span::{INTERVAL_LENGTH, PACK_INTERVAL, UNPACK_INTERVAL};

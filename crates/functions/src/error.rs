@@ -12,6 +12,7 @@ const PHRASES: &[(&str, Code, Option<&str>)] = &[
     ("more than one row", Code::SubqueryRows, Some("more than one row returned by a subquery used as an expression")),
     ("negative count", Code::NegativeLength, Some("negative substring length not allowed")),
     ("egular expression", Code::InvalidRegex, Some("invalid regular expression")),
+    ("regex parse error", Code::InvalidRegex, Some("invalid regular expression")),
     ("LIMIT must be", Code::InvalidLimit, Some("LIMIT must not be negative")),
     ("OFFSET must be", Code::InvalidOffset, Some("OFFSET must not be negative")),
     ("Unsupported", Code::Unsupported, None),

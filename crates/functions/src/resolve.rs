@@ -14,7 +14,7 @@ pub use self::arrays::{array_of, element_of, elements};
 pub use self::calls::{Signed, aggregate, call, window};
 pub use self::compare::{comparable, sort_key};
 use crate::arithmetic::{ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
-use crate::builtins::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE, padded, regex};
+use crate::builtins::{LIKE_ESCAPE, REGEXP_LIKE, SIMILAR_TO_ESCAPE, padded};
 pub use crate::builtins::{series_list, series_table};
 pub use crate::error::undefined_function;
 use crate::error::undefined_operator;
@@ -62,12 +62,16 @@ pub fn binary(left: Operand, op: Operator, right: Operand) -> Result<Operand> {
         }
         RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch => {
             let (text, pattern) = texts(left, op, right)?;
-            (padded(text)?, regex(pattern)?, BOOLEAN)
+            let flags = Operand::text(if matches!(op, RegexIMatch | RegexNotIMatch) { "i" } else { "" });
+            let found = REGEXP_LIKE.bind(vec![padded(text)?, pattern, flags])?;
+            return Ok(if matches!(op, RegexMatch | RegexIMatch) { found } else { Operand::boolean(!found.expr) });
         }
         BitwiseAnd | BitwiseOr | BitwiseXor | BitwiseShiftLeft | BitwiseShiftRight => {
             let [a, b] = [left.ty, right.ty].map(|ty| if ty == Type::Untyped { INTEGER } else { ty });
             let common = a.common(b).filter(|common| common.is_integer());
             let common = common.ok_or_else(|| undefined_operator(left.ty, op, right.ty))?;
+            let is_shift = matches!(op, BitwiseShiftLeft | BitwiseShiftRight);
+            let common = if is_shift { a.common(INTEGER).unwrap_or(a) } else { common };
             (left.convert(common)?, right.convert(common)?, common)
         }
         _ => return Err(undefined_operator(left.ty, op, right.ty)),

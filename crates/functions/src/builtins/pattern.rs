@@ -7,16 +7,22 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Date32Type, Float64Type, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike};
 
+use super::numeral::NUMBER_TO_CHAR;
 use super::text::Output;
 use crate::arithmetic::temporal::{calendar, in_range, timestamp_out_of_range};
 use crate::scalar::{Call, Function};
-use crate::types::{DATE, FLOAT, Family, TEXT, TIMESTAMP, TIMESTAMPTZ};
+use crate::types::{DATE, DECIMAL, Digits, FLOAT, Family, TEXT, TIMESTAMP, TIMESTAMPTZ};
 
-pub static ALL: &[&Function] = &[&TO_CHAR, &TO_DATE, &TO_TIMESTAMP];
+pub static ALL: &[&Function] = &[&TO_CHAR, &NUMBER_TO_CHAR, &TO_DATE, &TO_TIMESTAMP];
 
 static TO_CHAR: Function =
     Function::new("to_char", &[(&[TIMESTAMP, TEXT], TEXT), (&[TIMESTAMPTZ, TEXT], TEXT)], to_char).binding(
         |function, args| match args.first().map(|value| value.ty) {
+            Some(ty) if ty.family() == Family::Number && args.len() == 2 => {
+                let types = [ty.digits().map_or(DECIMAL, Digits::decimal), TEXT];
+                NUMBER_TO_CHAR
+                    .bind(args.into_iter().zip(types).map(|(arg, to)| arg.held_like(to)).collect::<Result<_>>()?)
+            }
             Some(ty) if !matches!(ty.family(), Family::Moment | Family::Untyped) => {
                 Err(Error::unsupported(format!("to_char of type {}", ty.postgres_name())))
             }

@@ -1,7 +1,10 @@
 //! Brings PostgreSQL's regular expressions and replacements to the dialect that DataFusion's functions read.
 
-use amphora_core::Result;
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use amphora_core::{Error, Result};
+use arrow::array::{Array, ArrayRef, BooleanArray, StringViewArray};
+use arrow::compute::{regexp_is_match, regexp_is_match_scalar};
 use datafusion::common::ScalarValue;
 use datafusion::functions::regex::regexp_match;
 use datafusion::functions::unicode::substr;
@@ -11,10 +14,19 @@ use datafusion::logical_expr::Operator;
 use super::text::Output;
 use crate::resolve::{binary, call};
 use crate::scalar::{Call, Function};
-use crate::types::{Family, Operand, TEXT};
+use crate::to_error;
+use crate::types::{BOOLEAN, Family, Operand, TEXT};
 
-pub static ALL: &[&Function] = &[&REPLACEMENT, &SUBSTRING];
+pub static ALL: &[&Function] = &[&REGEXP_LIKE, &REGEXP_SUBSTR, &REPLACEMENT, &SUBSTRING];
 
+/// DataFusion's optimizer turns its own into LIKE, and misreads a backslash on the way.
+pub static REGEXP_LIKE: Function =
+    Function::new("regexp_like", &[(&[TEXT, TEXT], BOOLEAN), (&[TEXT, TEXT, TEXT], BOOLEAN)], matches);
+static REGEXP_SUBSTR: Function = Function::shorthand("regexp_substr", |function, args| {
+    let [text, pattern] = <[_; 2]>::try_from(args).map_err(|args| function.undefined(&args))?;
+    let opened = binary(Operand::text("("), Operator::StringConcat, pattern)?;
+    SUBSTRING.bind(vec![text, binary(opened, Operator::StringConcat, Operand::text(")"))?])
+});
 pub static REPLACEMENT: Function = Function::new("regexp_replacement", &[(&[TEXT], TEXT)], replacements);
 
 /// With a pattern, it gives the first bracketed part of the match, or else the whole.
@@ -32,6 +44,33 @@ pub fn regex(pattern: Operand) -> Result<Operand> {
         Some(text) => Ok(Operand::text(format!("{FLAG}{text}"))),
         None => binary(Operand::text(FLAG), Operator::StringConcat, pattern),
     }
+}
+
+fn matches(call: &Call) -> Result<ArrayRef> {
+    let options = |flags: &str| {
+        flags.chars().try_fold("s", |_, flag| match flag {
+            'i' => Ok("si"),
+            'c' => Ok("s"),
+            _ => Err(Error::unsupported(format_args!("the regular expression flag \"{flag}\""))),
+        })
+    };
+    let texts = call.strings(0)?;
+    let found = if call.args[1..].iter().all(|arg| arg.len() == 1 && arg.is_valid(0)) {
+        let flags = if call.args.len() > 2 { call.string_literal(2)? } else { String::new() };
+        regexp_is_match_scalar(&texts, &call.string_literal(1)?, Some(options(&flags)?))
+    } else {
+        let flags = (call.args.len() > 2).then(|| call.strings(2)).transpose()?;
+        let of_row = |row| {
+            options(flags.as_ref().filter(|flags| flags.is_valid(row)).map_or("", |flags| flags.value(row))).map(Some)
+        };
+        regexp_is_match(
+            &texts,
+            &call.strings(1)?,
+            Some(&(0..call.rows).map(of_row).collect::<Result<StringViewArray>>()?),
+        )
+    };
+    let found = found.map_err(|error| to_error(error.into()))?;
+    Ok(Arc::new(BooleanArray::new(found.values().clone(), call.nulls())))
 }
 
 /// `\1` and `\&` stand for parts of the match, and `$` for itself.

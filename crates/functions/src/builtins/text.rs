@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use amphora_core::{Code, Error, Result};
-use arrow::array::{ArrayRef, StringViewBuilder};
+use arrow::array::{ArrayRef, AsArray, StringViewBuilder};
 use arrow::compute::kernels::length::length;
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{Int32Type, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Case, Expr};
 
 use crate::scalar::{Call, Function, Overload};
 use crate::types::{BIGINT, BOOLEAN, BYTEA, INTEGER, Operand, TEXT};
 
-pub static ALL: &[&Function] = &[&REPEAT, &LPAD, &RPAD, &REPLACE, &BYTE_COUNT, &VERSION, &TYPE_OF];
+pub static ALL: &[&Function] =
+    &[&REPEAT, &LPAD, &RPAD, &REPLACE, &CHR, &TO_HEX, &BYTE_COUNT, &CURRENT_DATABASE, &VERSION, &TYPE_OF];
 
 /// The most text that one call may make for one batch of rows.
 const MAX_RESULT_BYTES: usize = 256 << 20;
@@ -23,6 +24,8 @@ static REPEAT: Function = Function::new("repeat", &[(&[TEXT, BIGINT], TEXT)], re
 static LPAD: Function = Function::new("lpad", PAD, |call| pad(call, true));
 static RPAD: Function = Function::new("rpad", PAD, |call| pad(call, false));
 static REPLACE: Function = Function::new("replace", &[(&[TEXT, TEXT, TEXT], TEXT)], replace);
+static CHR: Function = Function::new("chr", &[(&[INTEGER], TEXT)], characters);
+static TO_HEX: Function = Function::new("to_hex", &[(&[INTEGER], TEXT), (&[BIGINT], TEXT)], to_hex);
 pub static BYTE_COUNT: Function =
     Function::new("byte_count", &[(&[BYTEA], INTEGER)], |call| Ok(length(&call.args[0])?));
 
@@ -31,6 +34,12 @@ static VERSION: Function = Function::shorthand("version", |function, args| match
     true => Ok(Operand::text(concat!("PostgreSQL 15.0 (Amphora ", env!("CARGO_PKG_VERSION"), ")"))),
     false => Err(function.undefined(&args)),
 });
+
+static CURRENT_DATABASE: Function = Function::shorthand("current_database", |function, args| match args.is_empty() {
+    true => Ok(Operand::text("amphora")),
+    false => Err(function.undefined(&args)),
+})
+.aliases(&["current_catalog"]);
 
 static TYPE_OF: Function = Function::shorthand("pg_typeof", |function, args| match &args[..] {
     [value] => {
@@ -96,6 +105,24 @@ impl Output {
         }
         Ok(())
     }
+}
+
+fn characters(call: &Call) -> Result<ArrayRef> {
+    let codes = call.primitives::<Int32Type>(0)?;
+    Output::each_row(call, |row, output| match codes.value(row) {
+        ..0 => Err(Error::new(Code::InvalidArgument, "character number must be positive")),
+        code => match char::from_u32(code.cast_unsigned()).filter(|character| *character != '\0') {
+            Some(character) => output.push(character.encode_utf8(&mut [0; 4])),
+            None => Err(Error::new(Code::LimitExceeded, format!("text cannot hold character number {code}"))),
+        },
+    })
+}
+
+fn to_hex(call: &Call) -> Result<ArrayRef> {
+    Output::each_row(call, |row, output| match call.args[0].as_primitive_opt::<Int32Type>() {
+        Some(narrow) => output.push(&format!("{:x}", narrow.value(row))),
+        None => output.push(&format!("{:x}", call.args[0].as_primitive::<Int64Type>().value(row))),
+    })
 }
 
 fn repeat(call: &Call) -> Result<ArrayRef> {

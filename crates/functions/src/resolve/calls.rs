@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use amphora_core::{Code, Result};
+use amphora_core::{Code, Error, Result};
 use arrow::datatypes::FieldRef;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result as EngineResult;
 use datafusion::logical_expr::function::WindowUDFFieldArgs;
 use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
@@ -48,6 +49,10 @@ pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
     if let Some(ours) = Function::of(function) {
         return ours.bind(args);
     }
+    if matches!(function.name(), "greatest" | "least") && args.iter().any(|arg| arg.ty == INTERVAL) {
+        let packed = each(args, |arg| PACK_INTERVAL.bind(vec![arg]))?;
+        return UNPACK_INTERVAL.bind(vec![call(function, packed)?]);
+    }
     let picks = matches!(function.name(), "coalesce" | "nvl" | "greatest" | "least");
     let args = match function.name() {
         name if picks => unify(args, &name.to_uppercase(), Code::TypeMismatch)?,
@@ -55,6 +60,9 @@ pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
         "concat" | "concat_ws" => each(args, printed)?,
         "character_length" | "octet_length" if matches!(&args[..], [arg] if arg.ty.family() == Family::Bytes) => {
             return builtins::BYTE_COUNT.bind(args);
+        }
+        "encode" if matches!(&args[..], [_, format] if format.string_literal() == Some("base64")) => {
+            vec![args[0].clone(), Operand::text("base64pad")]
         }
         "octet_length" => each(args, padded)?,
         name if name.starts_with("regexp_") => {
@@ -102,6 +110,12 @@ pub fn window(function: &WindowUDF, mut args: Vec<Operand>) -> Result<Signed> {
         args = unify(args, &name.to_uppercase(), Code::TypeMismatch)?;
         args.insert(1, offset);
     }
+    let first_constant = usize::from(picks);
+    let is_constant = |arg: &Operand| !arg.expr.any_column_refs() && !arg.expr.contains_outer();
+    let offset = args.get(first_constant).and_then(Operand::literal);
+    if !args.iter().skip(first_constant).all(is_constant) || offset.is_some_and(ScalarValue::is_null) {
+        return Err(Error::unsupported(format_args!("{name} with a count or default that varies, or a NULL count,")));
+    }
     let bind = |(position, arg): (usize, Operand)| match position {
         0 if picks => arg.canonical(),
         0 | 1 if arg.ty.is_whole() || arg.ty == Type::Untyped => arg.convert(BIGINT),
@@ -124,9 +138,14 @@ fn sign(
 ) -> Result<Signed> {
     let types: Vec<_> = args.iter().map(|arg| arg.ty).collect();
     let undefined = || undefined_function(&function.name().to_lowercase(), &types);
-    let args = each(args, |arg| if arg.string_literal().is_some() { arg.held_like(TEXT) } else { Ok(arg) })?;
-    let fields: Vec<_> = args.iter().map(Operand::field).collect();
-    let wanted = fields_with_udf(&fields, function).map_err(|_| undefined())?;
+    // A string literal is text if it can be, and otherwise whatever is wanted.
+    let fit = |literal: Type| {
+        let field = |arg: &Operand| {
+            if arg.ty == Type::Untyped && !arg.held_as.is_null() { literal.field("", true).into() } else { arg.field() }
+        };
+        fields_with_udf(&args.iter().map(field).collect::<Vec<_>>(), function)
+    };
+    let wanted = fit(TEXT).or_else(|_| fit(Type::Untyped)).map_err(|_| undefined())?;
     let args = args.into_iter().zip(&wanted).map(|(arg, field)| arg.held_as(field.data_type()));
     let args = args.collect::<Result<Vec<_>>>()?;
     let fields: Vec<_> = args.iter().map(Operand::field).collect();

@@ -3,14 +3,15 @@
 use amphora_core::{Code, Error, Result};
 use amphora_functions::Operand;
 use amphora_functions::resolve::{self, Signed, element_of, series_list, undefined_function};
-use amphora_functions::types::{BIGINT, INTEGER, exprs};
+use amphora_functions::types::{BIGINT, FLOAT, Family, INTEGER, TEXT, exprs};
 use amphora_sql::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, OrderByExpr,
 };
-use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr};
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr};
 
 use super::query::Order;
 use super::scope::Clause;
@@ -107,6 +108,11 @@ impl Binder<'_> {
         if state.window_functions().contains_key(name) && call.order.is_empty() {
             return Err(wrong_call(format!("window function {name} requires an OVER clause")));
         }
+        if name == "string_agg" && !call.order.is_empty() {
+            return self.ordered_string_agg(call);
+        } else if name == "percentile_disc" && !call.within_group.is_empty() {
+            return self.percentile_disc(call);
+        }
         if let Some(function) = state.aggregate_functions().get(name).filter(|_| name != "grouping") {
             return self.aggregate_call(&call, function);
         }
@@ -118,6 +124,11 @@ impl Binder<'_> {
         match name {
             "grouping" => self.grouping_call(&call),
             "unnest" | "generate_series" => self.set_call(&call),
+            "coalesce" | "nvl" | "ifnull" | "nullif" | "div" if let Some((last, rest)) = call.args.split_last() => {
+                let mut args = rest.iter().map(|arg| self.repeated(arg, 2)).collect::<Result<Vec<_>>>()?;
+                args.push(if name == "div" { self.repeated(last, 2) } else { self.expr(last) }?);
+                self.call(name, args)
+            }
             _ => {
                 let args = self.exprs(call.args)?;
                 self.call(name, args)
@@ -200,6 +211,48 @@ impl Binder<'_> {
         result.finish(self.reference(owner, result.in_column(column)))
     }
 
+    /// The values that are not NULL, in order. Only this aggregate sorts for itself, so that a query may have several orders.
+    fn sorted_values(&mut self, call: Call) -> Result<Operand> {
+        self.aggregate_call(
+            &Call { nulls: Some(NullTreatment::IgnoreNulls), within_group: &[], ..call },
+            &array_agg_udaf(),
+        )
+    }
+
+    fn ordered_string_agg(&mut self, call: Call) -> Result<Operand> {
+        let [value, delimiter] = call.args[..] else {
+            return Err(wrong_call("string_agg takes a value and a delimiter"));
+        };
+        let delimiter = self.constant(delimiter, "the delimiter of string_agg")?.convert(TEXT)?;
+        let delimiter = self.call("coalesce", vec![delimiter, Operand::text("")])?;
+        let values = self.sorted_values(Call { args: vec![value], ..call })?;
+        match element_of(&values).map(|element| element.ty) {
+            Some(ty) if ty.family() != Family::Text => Err(undefined_function("string_agg", &[ty, TEXT])),
+            _ => self.call("array_to_string", vec![values, delimiter]),
+        }
+    }
+
+    fn percentile_disc(&mut self, call: Call) -> Result<Operand> {
+        let ([fraction], [key], false) = (&call.args[..], call.within_group, call.distinct) else {
+            return Err(wrong_call("percentile_disc takes a fraction and one ORDER BY key"));
+        };
+        let fraction = self.constant(fraction, "the fraction of percentile_disc")?.convert(FLOAT)?;
+        if !matches!(fraction.literal(), Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
+            return Err(Error::new(Code::Overflow, "a percentile must be a constant between 0 and 1"));
+        }
+        let values = self.sorted_values(Call { args: vec![&key.expr], order: call.within_group, ..call })?;
+        let place = resolve::binary(fraction, Operator::Multiply, self.call("cardinality", vec![values.clone()])?)?;
+        let place =
+            self.call("greatest", vec![self.call("ceil", vec![place])?.convert(BIGINT)?, resolve::number("1")?])?;
+        self.call("array_element", vec![values, place])
+    }
+
+    fn constant(&mut self, expr: &ast::Expr, what: &str) -> Result<Operand> {
+        let value = self.expr(expr)?;
+        refuse(value.expr.any_column_refs(), &format!("a column in {what}"))?;
+        Ok(value)
+    }
+
     fn grouping_call(&mut self, call: &Call) -> Result<Operand> {
         let clause = self.level().clause;
         if !clause.aggregates {
@@ -267,4 +320,11 @@ pub fn plain_arguments(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
         other => Err(Error::unsupported(format_args!("the argument \"{other}\""))),
     };
     args.iter().map(plain).collect()
+}
+
+/// The arguments, if the expression is a plain call of this name.
+pub fn arguments_of<'e>(expr: &'e ast::Expr, name: &str) -> Option<Vec<&'e ast::Expr>> {
+    let ast::Expr::Function(syntax @ ast::Function { over: None, .. }) = expr else { return None };
+    let call = Call::new(syntax).ok().filter(|call| call.name == name && call.nulls.is_none())?;
+    call.check_not_aggregate().is_ok().then_some(call.args)
 }

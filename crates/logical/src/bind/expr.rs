@@ -11,6 +11,7 @@ use datafusion::logical_expr::expr::SetQuantifier;
 use datafusion::logical_expr::{Expr, Operator};
 use recursive::recursive;
 
+use super::call::arguments_of;
 use super::literal::{cast, scalar_type, signed_number};
 use super::query::unbracketed;
 use super::{Binder, key, refuse, unsupported_syntax};
@@ -24,7 +25,7 @@ impl Binder<'_> {
                 Ok(self.condition(left, "AND")?.and(self.condition(right, "AND")?))
             }
             ast::Expr::InSubquery { expr, subquery, negated: false } if let Some(row) = row_of(expr) => {
-                Ok(self.row_in_subquery(row, subquery)?.found)
+                Ok(self.row_in_subquery(&row, subquery)?.found)
             }
             _ => condition(self.expr(expr)?, place),
         }
@@ -87,7 +88,10 @@ impl Binder<'_> {
                     false => (Operator::GtEq, Operator::And, Operator::LtEq),
                     true => (Operator::Lt, Operator::Or, Operator::Gt),
                 };
-                binary(self.comparison(expr, from, low)?, join, self.comparison(expr, to, high)?)
+                let before = self.nodes;
+                let from = self.comparison(expr, from, low)?;
+                self.repeat(self.nodes - before, 1)?;
+                binary(from, join, self.comparison(expr, to, high)?)
             }
             E::InList { expr, list, negated } if row_of(expr).is_some() => {
                 let tests = list.iter().map(|row| Ok(self.comparison(expr, Operator::Eq, row)?.expr));
@@ -201,9 +205,9 @@ impl Binder<'_> {
                 other => return Err(unsupported_syntax(other)),
             };
             let mut args = vec![value];
-            for bound in self.exprs(bounds)? {
+            for bound in bounds {
                 // DataFusion counts a negative subscript from the end, where PostgreSQL finds nothing.
-                let bound = bound.convert(INTEGER)?;
+                let bound = self.repeated(bound, 2)?.convert(INTEGER)?;
                 let is_negative = binary(bound.clone(), Operator::Lt, resolve::number("0")?)?;
                 args.push(resolve::choice(None, vec![is_negative], vec![resolve::number("0")?, bound])?);
             }
@@ -284,7 +288,7 @@ impl Binder<'_> {
         }
         let mut each = |op, fields: usize| -> Result<Vec<Expr>> {
             left.iter()
-                .zip(right)
+                .zip(&right)
                 .take(fields)
                 .map(|(left, right)| Ok(self.comparison(left, op, right)?.expr))
                 .collect()
@@ -303,7 +307,7 @@ impl Binder<'_> {
     }
 
     fn of_each_field(&mut self, value: &ast::Expr, test: fn(Expr) -> Expr) -> Result<Operand> {
-        let fields = self.exprs(row_of(value).unwrap_or(std::slice::from_ref(value)))?;
+        let fields = self.exprs(row_of(value).unwrap_or_else(|| vec![value]))?;
         Ok(Operand::boolean(balanced(fields.into_iter().map(|field| test(field.expr)).collect(), Expr::and)))
     }
 
@@ -336,11 +340,11 @@ pub fn comparison_operator(op: &BinaryOperator) -> Option<Operator> {
     })
 }
 
-/// The fields of `(a, b)`.
-pub fn row_of(expr: &ast::Expr) -> Option<&[ast::Expr]> {
+/// The fields of `(a, b)` or `ROW(a, b)`.
+pub fn row_of(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match unbracketed(expr) {
-        ast::Expr::Tuple(fields) => Some(fields),
-        _ => None,
+        ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
+        other => arguments_of(other, "row").filter(|fields| !fields.is_empty()),
     }
 }
 

@@ -13,10 +13,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Aggregate, Case, Expr, GroupingSet, LogicalPlan, cast, lit};
 
+use super::call::arguments_of;
 use super::query::{position, unbracketed};
 use super::rows::Plan;
 use super::subquery::subquery_of;
-use super::{Binder, Built, key, label, unsupported_syntax};
+use super::{Binder, Built, key, label, refuse, unsupported_syntax};
 
 const MAX_GROUPING_SETS: usize = 4096;
 /// A row's set is told by 64 bits: one for each key, and the rest to number sets that repeat.
@@ -75,10 +76,9 @@ impl Binder<'_> {
             ast::Expr::GroupingSets(lists) => {
                 let mut sets = Vec::new();
                 for list in lists {
-                    match &list[..] {
-                        [nested] => sets.extend(self.sets_of(nested, grouping)?),
-                        _ => sets.push(self.set_of(list, grouping)?),
-                    }
+                    let is_nested = |item| ["rollup", "cube"].iter().any(|name| arguments_of(item, name).is_some());
+                    refuse(list.iter().any(is_nested), "ROLLUP or CUBE within GROUPING SETS")?;
+                    sets.push(self.set_of(list, grouping)?);
                     check_sets(sets.len())?;
                 }
                 Ok(sets)

@@ -43,6 +43,8 @@ use crate::{BoundQuery, Parameters, Relation, Relations, Target};
 /// Views and WITH queries are expanded at each use, so a short text can describe an enormous plan.
 const MAX_EXPANDED_QUERIES: usize = 10_000;
 const MAX_EXPANDED_NODES: usize = 4_000_000;
+/// Nesting what is repeated doubles an expression at each level.
+const MAX_REPEATED_NODES: usize = 10_000;
 
 struct Binder<'a> {
     relations: &'a dyn Relations,
@@ -138,6 +140,22 @@ impl<'a> Binder<'a> {
 
     fn new_column(&mut self, label: &str) -> Column {
         Column::new_unqualified(format!("{label}#{}", self.next_number()))
+    }
+
+    /// Binds an operand that will stand in the plan more than once, as that of BETWEEN does.
+    fn repeated(&mut self, operand: &ast::Expr, times: usize) -> Result<Operand> {
+        let before = self.nodes;
+        let value = self.expr(operand)?;
+        self.repeat(self.nodes - before, times)?;
+        Ok(value)
+    }
+
+    fn repeat(&mut self, nodes: usize, times: usize) -> Result<()> {
+        if nodes > MAX_REPEATED_NODES {
+            let hint = "Nest COALESCE, NULLIF or BETWEEN less deeply, or compute the inner value in a subquery.";
+            return Err(Error::new(Code::TooComplex, "expression is too complex").with_hint(hint));
+        }
+        self.spend(0, nodes * times.saturating_sub(1))
     }
 
     /// Counts work against the limits on a statement's size.

@@ -47,16 +47,19 @@ impl Binder<'_> {
 
     pub(super) fn in_subquery(&mut self, value: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Operand> {
         if let Some(row) = row_of(value) {
-            let RowSearch { found, unknown } = self.row_in_subquery(row, query)?;
+            let before = (self.queries, self.nodes);
+            let RowSearch { found, unknown } = self.row_in_subquery(&row, query)?;
+            self.spend(self.queries - before.0, self.nodes - before.1)?;
             return Ok(negated_if(negated, found.or(Operand::null().convert(BOOLEAN)?.expr.and(unknown))));
         }
         let (value, subquery) = self.comparable_subquery(value, Operator::Eq, query)?;
         Ok(Operand::boolean(Expr::InSubquery(InSubquery::new(value, subquery, negated))))
     }
 
-    pub(super) fn row_in_subquery(&mut self, row: &[ast::Expr], query: &ast::Query) -> Result<RowSearch> {
+    pub(super) fn row_in_subquery(&mut self, row: &[&ast::Expr], query: &ast::Query) -> Result<RowSearch> {
         let start = self.outer_references.len();
-        let fields = self.within(Scope::default(), Clause::plain("a row before IN"), |binder| binder.exprs(row))?;
+        let fields = self
+            .within(Scope::default(), Clause::plain("a row before IN"), |binder| binder.exprs(row.iter().copied()))?;
         let rows = self.query(query)?;
         check_width(&rows, fields.len())?;
         let Rows { plan, columns } = self.project(rows)?;
@@ -109,15 +112,21 @@ impl Binder<'_> {
             let (expr, subquery) = self.comparable_subquery(left, op, query)?;
             return Ok(Operand::boolean(Expr::SetComparison(SetComparison { expr, subquery, op, quantifier })));
         }
-        let (value, array) = (self.expr(left)?, self.expr(right)?);
+        let before = self.nodes;
+        let value = self.expr(left)?;
+        let (value_nodes, array) = (self.nodes - before, self.expr(right)?);
         match elements(&array)? {
             Some(elements) if elements.is_empty() => Ok(Operand::constant(is_all.into())),
             Some(elements) if is_membership => in_list(value, elements, is_all),
             Some(elements) => {
+                self.repeat(value_nodes, elements.len())?;
                 let tests = elements.into_iter().map(|element| Ok(binary(value.clone(), op, element)?.expr));
                 Ok(Operand::boolean(balanced(tests.collect::<Result<_>>()?, if is_all { Expr::and } else { Expr::or })))
             }
-            None if is_membership => Ok(negated_if(is_all, self.in_array(value, array)?.expr)),
+            None if is_membership => {
+                self.repeat(self.nodes - before, 3)?;
+                Ok(negated_if(is_all, self.in_array(value, array)?.expr))
+            }
             None => Err(Error::unsupported(format_args!("{op} ANY or ALL over an array that is not written out"))),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use amphora_core::{Code, Error, Result};
+use amphora_core::{Code, Error, MAX_DECIMAL_DIGITS, Result};
 use amphora_functions::resolve::{self, Signed, sort_key, undefined_function};
 use amphora_functions::types::{BIGINT, Family, INTERVAL};
 use amphora_functions::{Operand, Type};
@@ -79,8 +79,8 @@ impl Binder<'_> {
             let (fun, Signed { args, result }) = binder.window_function(call)?;
             let partition_by = binder.exprs(&spec.partition_by)?.into_iter().map(|key| Ok(sort_key(key)?.expr));
             let partition_by = partition_by.collect::<Result<_>>()?;
-            let keys = binder.exprs(spec.order_by.iter().map(|key| &key.expr))?;
-            let window_frame = binder.frame(spec.window_frame.as_ref(), &keys)?;
+            let mut keys = binder.exprs(spec.order_by.iter().map(|key| &key.expr))?;
+            let window_frame = binder.frame(spec.window_frame.as_ref(), &mut keys)?;
             let order_by = spec.order_by.iter().zip(keys).map(|(key, value)| Order::new(0, key)?.by(value));
             let params = WindowFunctionParams {
                 args,
@@ -121,7 +121,7 @@ impl Binder<'_> {
         Err(undefined_function(name, &types))
     }
 
-    fn frame(&mut self, frame: Option<&ast::WindowFrame>, keys: &[Operand]) -> Result<WindowFrame> {
+    fn frame<'f>(&mut self, frame: Option<&'f ast::WindowFrame>, keys: &mut [Operand]) -> Result<WindowFrame> {
         use ast::WindowFrameBound::{CurrentRow, Following, Preceding};
         let Some(frame) = frame else { return Ok(WindowFrame::new((!keys.is_empty()).then_some(false))) };
         let (start, end) = (&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&CurrentRow));
@@ -136,14 +136,26 @@ impl Binder<'_> {
             }
             _ => {}
         }
-        let mut offset = |offset: &Option<Box<ast::Expr>>| match offset {
-            Some(offset) => frame_offset(self.expr(offset)?, frame.units, keys),
-            None => Ok(ScalarValue::UInt64(None)),
+        let offset = |bound: &'f ast::WindowFrameBound| match bound {
+            Preceding(offset) | Following(offset) => offset.as_deref(),
+            CurrentRow => None,
         };
-        let mut bound = |bound: &ast::WindowFrameBound| match bound {
-            CurrentRow => Ok(WindowFrameBound::CurrentRow),
-            Preceding(rows) => offset(rows).map(WindowFrameBound::Preceding),
-            Following(rows) => offset(rows).map(WindowFrameBound::Following),
+        let offsets = self.exprs([start, end].into_iter().filter_map(offset))?;
+        let to = if frame.units == WindowFrameUnits::Range && !offsets.is_empty() {
+            range_type(keys, &offsets)?
+        } else {
+            BIGINT
+        };
+        let mut offsets = offsets.into_iter().map(|offset| frame_offset(offset, to));
+        let mut bound = |bound: &ast::WindowFrameBound| -> Result<_> {
+            let mut value = |offset: &Option<_>| {
+                offset.as_ref().and_then(|_| offsets.next()).unwrap_or(Ok(ScalarValue::UInt64(None)))
+            };
+            Ok(match bound {
+                CurrentRow => WindowFrameBound::CurrentRow,
+                Preceding(offset) => WindowFrameBound::Preceding(value(offset)?),
+                Following(offset) => WindowFrameBound::Following(value(offset)?),
+            })
         };
         let (start, end) = (bound(start)?, bound(end)?);
         // Without an order, every row is a peer of every other.
@@ -168,26 +180,26 @@ impl Binder<'_> {
     }
 }
 
-fn frame_offset(offset: Operand, units: WindowFrameUnits, keys: &[Operand]) -> Result<ScalarValue> {
-    let to = match (units, keys) {
-        (WindowFrameUnits::Range, [key]) => match key.ty.family() {
-            Family::Moment if matches!(offset.ty, INTERVAL | Type::Untyped) => INTERVAL,
-            Family::Number if !key.ty.is_integer() || offset.ty.is_whole() || offset.ty == Type::Untyped => key.ty,
-            _ => {
-                let (key, offset) = (key.ty.postgres_name(), offset.ty.postgres_name());
-                return Err(Error::unsupported(format_args!("RANGE over {key} with an offset of type {offset}")));
-            }
-        },
-        (WindowFrameUnits::Range, _) => {
-            return Err(invalid("RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"));
-        }
-        _ => BIGINT,
+/// The type of a RANGE's offsets. An exact key is widened to it, since DataFusion misplaces a bound that overflows.
+fn range_type(keys: &mut [Operand], offsets: &[Operand]) -> Result<Type> {
+    let [key] = keys else {
+        return Err(invalid("RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"));
     };
-    let is_finer = offset.ty.digits().zip(to.digits()).is_some_and(|(own, kept)| own.scale > kept.scale);
-    refuse(is_finer && to.is_decimal(), "a RANGE offset with more decimal places than the ORDER BY column")?;
+    let wanted = if key.ty.family() == Family::Moment { Family::Interval } else { Family::Number };
+    let suits = |offset: &Operand| offset.ty.family() == wanted || offset.ty == Type::Untyped;
+    if !matches!(key.ty.family(), Family::Moment | Family::Number) || !offsets.iter().all(suits) {
+        let (key, offset) = (key.ty.postgres_name(), offsets[0].ty.postgres_name());
+        return Err(Error::unsupported(format_args!("RANGE over {key} with an offset of type {offset}")));
+    }
+    let Some(digits) = key.ty.digits() else { return Ok(if wanted == Family::Interval { INTERVAL } else { key.ty }) };
+    let scales = offsets.iter().filter_map(|offset| offset.ty.digits()).map(|digits| digits.scale);
+    *key = key.clone().convert(Type::decimal(MAX_DECIMAL_DIGITS, scales.fold(digits.scale, u8::max)))?;
+    Ok(key.ty)
+}
+
+fn frame_offset(offset: Operand, to: Type) -> Result<ScalarValue> {
     let offset = offset.convert(to)?;
-    let value =
-        offset.literal().ok_or_else(|| Error::unsupported("a frame offset that is not a constant of its type"))?;
+    let value = offset.literal().ok_or_else(|| Error::unsupported("a frame offset that is not a constant"))?;
     let is_negative = match value {
         ScalarValue::IntervalMonthDayNano(Some(span)) => span.months < 0 || span.days < 0 || span.nanoseconds < 0,
         _ => *value < ScalarValue::new_zero(&offset.held_as).built()?,
@@ -195,7 +207,7 @@ fn frame_offset(offset: Operand, units: WindowFrameUnits, keys: &[Operand]) -> R
     if value.is_null() || is_negative {
         return Err(Error::new(Code::InvalidFrameOffset, "a frame offset must not be null or negative"));
     }
-    if units == WindowFrameUnits::Range { Ok(value.clone()) } else { value.cast_to(&DataType::UInt64).built() }
+    if to == BIGINT { value.cast_to(&DataType::UInt64).built() } else { Ok(value.clone()) }
 }
 
 /// Adds the results of window functions. Those that partition and order alike share a node.

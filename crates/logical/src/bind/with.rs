@@ -9,7 +9,8 @@ use amphora_functions::{Operand, Type};
 use amphora_sql::ast::{self, Cte, SetExpr, SetOperator, TableAlias};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::cte_worktable::CteWorkTable;
-use datafusion::logical_expr::{LogicalPlan, RecursiveQuery};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
 
 use super::rows::{Named, Rows, project_as, redefined, rename};
 use super::set::{check_widths, keeps_duplicates};
@@ -110,7 +111,13 @@ impl Binder<'_> {
                 self.with.extend(hidden.1);
                 self.outer_references.splice(..0, references);
                 rename(&mut rows.columns, &definition.alias)?;
-                self.project(rows)
+                let rows = self.project(rows)?;
+                // Each use would see other values.
+                refuse(
+                    was_used && is_volatile(&rows.plan)?,
+                    "a second use of a WITH query that calls a volatile function",
+                )?;
+                Ok(rows)
             }
         }
     }
@@ -152,6 +159,12 @@ impl Binder<'_> {
             Ok(Rows { plan: Arc::new(plan), columns })
         })
     }
+}
+
+fn is_volatile(plan: &LogicalPlan) -> Result<bool> {
+    let stop_if_volatile =
+        |expr: &Expr| Ok(if expr.is_volatile() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue });
+    Ok(plan.apply_with_subqueries(|node| node.apply_expressions(stop_if_volatile)).built()? == TreeNodeRecursion::Stop)
 }
 
 /// The first term fixes the types, so they are given room for what later rounds make.
