@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures::StreamExt;
 use tokio_postgres::NoTls;
 
-use super::create_numbers;
+use super::{ENDLESS, create_numbers};
 use crate::harness::{Client, Cluster};
 
 const HEAVY: &str = "SELECT count(*) FROM numbers a JOIN numbers b ON a.n = b.n + 1";
@@ -20,11 +20,12 @@ async fn sessions<const N: usize>(cluster: &Cluster) -> [Client; N] {
 #[tokio::test]
 async fn heavy_statements_wait_their_turn_and_lookups_pass_them() {
     let cluster = Cluster::with_variables(2, ONE_AT_A_TIME).await;
-    let [hog, patient, impatient, other] = sessions(&cluster).await;
-    // It holds its place for as long as its rows go unread.
-    let mut rows = pin!(hog.driver.simple_query_raw("SELECT * FROM numbers a, numbers b").await.unwrap());
-    for _ in 0..2 {
-        rows.next().await.unwrap().unwrap();
+    let [hog, rival, patient, impatient, other] = sessions(&cluster).await;
+    // Once either is queued, the other is sure to have the place.
+    tokio::select! {
+        outcome = hog.request(ENDLESS) => panic!("{outcome:?}"),
+        outcome = rival.request(ENDLESS) => panic!("{outcome:?}"),
+        () = other.wait_for("SELECT count(*) FROM DBC.SessionsV WHERE State = 'queued'", &["1"]) => {}
     }
     let waiting = patient.send_until("queued", &other, HEAVY).await;
 
@@ -40,6 +41,7 @@ async fn heavy_statements_wait_their_turn_and_lookups_pass_them() {
     impatient.error(&format!("SET LOCAL statement_timeout = '50ms'; {HEAVY}")).await.assert_is("57014", &["timeout"]);
 
     hog.hang_up();
+    rival.hang_up();
     assert_eq!(waiting.await.unwrap().rows, [["19999"]]);
     assert_eq!(impatient.number(HEAVY).await, 19_999);
 }
@@ -54,4 +56,16 @@ async fn a_statement_that_waits_for_a_lock_holds_no_place_in_the_queue() {
     assert_eq!(holder.number(HEAVY).await, 19_998);
     holder.execute("COMMIT").await;
     assert_eq!(delete.await.unwrap().count, 9_999);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_holds_up_no_one() {
+    let cluster = Cluster::with_variables(2, ONE_AT_A_TIME).await;
+    let [slow, other] = sessions(&cluster).await;
+    let mut rows = pin!(slow.driver.simple_query_raw("SELECT * FROM numbers a, numbers b").await.unwrap());
+    // The first message only describes the columns.
+    for _ in 0..2 {
+        rows.next().await.unwrap().unwrap();
+    }
+    assert_eq!(other.number(HEAVY).await, 19_999);
 }
