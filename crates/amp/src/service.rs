@@ -7,12 +7,13 @@ use amphora_exec::bynet::{
     Findings, Inspection, LaneRequest, LookupRequest, Packet, RunRequest, failure, frame, message_of, packets_to_frames,
 };
 use amphora_exec::write::Change;
-use amphora_exec::{Node, Query, blocking};
+use amphora_exec::{Node, Query, blocking, entries};
 use amphora_proto::bynet::Frame;
 use amphora_proto::bynet::amp_server::Amp;
 use amphora_storage::{Scan, Store};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 pub struct AmpService {
@@ -38,7 +39,23 @@ impl Amp for AmpService {
 
     async fn inspect(&self, request: Request<Frame>) -> Answer<Frame> {
         let store = self.store.clone();
+        // Dropped with the call, which is how long work learns that it is no longer wanted.
+        let wanted = CancellationToken::new();
+        let _call = wanted.clone().drop_guard();
+        let go_on = move || if wanted.is_cancelled() { Err(hung_up(Status::cancelled(""))) } else { Ok(()) };
         answer(blocking(move || match message_of(request.get_ref())? {
+            Inspection::Digests { view, table, key, entries: layout } => {
+                let sum = |storage, columns, digest: &dyn Fn(&_) -> Result<u64>| {
+                    let mut batches = store.scan(view, storage, columns, true, &[])?;
+                    batches.try_fold(0u64, |sum, batch| go_on().and_then(|()| Ok(sum.wrapping_add(digest(&batch?)?))))
+                };
+                let called_for = sum(table, &key, &|rows| entries::digest_of_rows(rows, &layout.columns))?;
+                Ok(frame(&(called_for, sum(layout.storage, &layout.columns, &entries::digest)?)))
+            }
+            Inspection::BuildIndexes { view, layout } => store
+                .build_indexes(view, layout)?
+                .try_for_each(|built| built.and_then(|()| go_on()))
+                .map(|()| frame(&())),
             Inspection::Statistics { view, storages } => {
                 let each = storages.into_iter().map(|(storage, columns)| store.statistics(view, storage, &columns));
                 Ok(frame(&each.collect::<Result<Vec<_>>>()?))
@@ -55,8 +72,8 @@ impl Amp for AmpService {
     async fn lookup(&self, request: Request<Frame>) -> Answer<Frames> {
         let store = self.store.clone();
         let first = blocking(move || {
-            let LookupRequest { view, storage, hashes, columns, with_row_ids } = message_of(request.get_ref())?;
-            read_ahead(store.lookup(view, storage, &hashes, &columns, with_row_ids)?)
+            let LookupRequest { view, table, sought } = message_of(request.get_ref())?;
+            read_ahead(sought.find(&store, view, &table)?)
         });
         let rounds = stream::try_unfold(Some(Box::pin(first) as Reading), |reading| async move {
             let Some(reading) = reading else { return Ok(None) };

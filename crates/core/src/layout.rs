@@ -16,6 +16,8 @@ pub struct Layout {
     /// Empty for a NoPI table.
     pub primary_index: Vec<ColumnId>,
     pub uniqueness: Uniqueness,
+    /// Those of the non-unique secondary indexes.
+    pub index_keys: Vec<Vec<ColumnId>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub enum Uniqueness {
     PrimaryIndex,
     /// A SET table with a non-unique primary index.
     WholeRow,
+    /// The entries of a unique secondary index, whose key is their primary index.
+    SecondaryIndex,
 }
 
 impl StoredColumn {

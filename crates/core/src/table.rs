@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::{BucketMap, ColumnId, Layout, SqlType, StorageId, StoredColumn, TableId, Uniqueness, Value};
+use crate::{
+    BucketMap, ColumnId, Layout, SecondaryIndex, SqlType, StorageId, StoredColumn, TableId, Uniqueness, Value,
+};
 
 pub const DEFAULT_DATABASE: &str = "public";
 pub const SYSTEM_DATABASE: &str = "dbc";
@@ -50,6 +52,7 @@ pub struct TableDef {
     /// A SET table holds no two identical rows.
     pub is_set: bool,
     pub checks: Vec<Check>,
+    pub indexes: Vec<SecondaryIndex>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,8 +127,7 @@ impl TableDef {
 
     /// Where the primary index columns stand among the table's; empty for a NoPI table.
     pub fn primary_index_positions(&self) -> Vec<usize> {
-        let ids = self.primary_index.iter().flat_map(|index| &index.columns);
-        ids.filter_map(|id| self.columns.iter().position(|column| column.id == *id)).collect()
+        self.primary_index.as_ref().map(|index| self.positions_of(&index.columns)).unwrap_or_default()
     }
 
     pub fn uniqueness(&self) -> Uniqueness {
@@ -143,6 +145,7 @@ impl TableDef {
             columns: self.columns.iter().map(ColumnDef::stored).collect(),
             primary_index: self.primary_index.as_ref().map(|index| index.columns.clone()).unwrap_or_default(),
             uniqueness: self.uniqueness(),
+            index_keys: self.indexes.iter().filter_map(SecondaryIndex::file_key).collect(),
         }
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod bynet;
 mod codec;
+pub mod entries;
 mod exchange;
 mod join;
 mod node;

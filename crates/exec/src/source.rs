@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use amphora_core::{AmpId, Error, Result, RowHash, StorageId, StoredColumn};
+use amphora_core::{AmpId, Error, Result, StorageId, StoredColumn};
 use amphora_functions::from_error;
 use amphora_storage::ColumnRange;
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -18,14 +18,16 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::bynet::LookupRequest;
+use crate::bynet::{LookupRequest, Sought};
 use crate::{Batches, PhysicalExpr, Plan, Query, Site, StageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Source {
     /// On an AMP: its rows of a table. The ranges only let it skip; a filter follows.
     Scan(TableRead, Vec<ColumnRange>),
-    /// On the PE: the rows with certain row hashes, by one direct call to each AMP that owns some.
+    /// On an AMP: those of them that an index finds.
+    Search(TableRead, Sought),
+    /// On the PE: certain rows, by one direct call to each AMP that may have some.
     Lookup(Lookup),
     Receive(Receive),
 }
@@ -40,7 +42,7 @@ pub struct TableRead {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lookup {
     pub table: TableRead,
-    pub hashes: Vec<(AmpId, Vec<RowHash>)>,
+    pub calls: Vec<(AmpId, Sought)>,
 }
 
 /// The rows that an earlier stage sends here.
@@ -82,6 +84,9 @@ impl SourceExec {
         let rows = match &self.source {
             Source::Receive(from) => return Ok(crate::exchange::receive(query, from, &schema, self.order.as_ref())),
             Source::Lookup(lookup) => lookup.run(query)?,
+            Source::Search(table, sought) => {
+                stream::iter(sought.find(&query.node.local()?.store, query.view(query.own_peer()?), table)?).boxed()
+            }
             Source::Scan(table, ranges) => {
                 let view = query.view(query.own_peer()?);
                 let store = &query.node.local()?.store;
@@ -94,18 +99,12 @@ impl SourceExec {
 
 impl Lookup {
     pub fn run(&self, query: &Query) -> Result<Batches> {
-        let call = |(amp, hashes): &(AmpId, Vec<RowHash>)| {
+        let call = |(amp, sought): &(AmpId, Sought)| {
             let peer = query.peer(*amp)?;
-            let request = LookupRequest {
-                view: query.view(peer),
-                storage: self.table.storage,
-                hashes: hashes.clone(),
-                columns: self.table.columns.clone(),
-                with_row_ids: self.table.with_row_ids,
-            };
+            let request = LookupRequest { view: query.view(peer), table: self.table.clone(), sought: sought.clone() };
             query.node.bynet.lookup(peer, &request)
         };
-        let calls = self.hashes.iter().map(call).collect::<Result<Vec<_>>>()?;
+        let calls = self.calls.iter().map(call).collect::<Result<Vec<_>>>()?;
         Ok(stream::select_all(calls).map(|packet| packet?.decode()).boxed())
     }
 }

@@ -155,7 +155,7 @@ impl Load {
         let ending = async {
             self.send_until(0).await?;
             let staged = while_online(&self.routes, self.delivery.finish()).await?;
-            session.work()?.end_statement(self.router.target.table.storage, staged.into_iter().collect()).await
+            session.work()?.end_statement(&self.router.target.write, staged.into_iter().collect()).await
         };
         running.rows = running.step(ending).await?.inserted;
         Ok(running.rows)

@@ -1,78 +1,25 @@
-//! Chooses how to reach a table's rows: by primary index if the filters fix it, or else by a scan.
-//!
-//! Either may find more rows than the filters want, never fewer, and the filters still run afterwards.
+//! Finds what filters say about a table's columns: the values of a key, or bounds.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-
-use amphora_core::{AmpId, BucketMap, HashFamily, Result, RowHash, TableDef, Value, row_hashes};
-use amphora_functions::to_error;
+use amphora_core::{ColumnId, HashFamily, TableDef, Value};
 use amphora_storage::ColumnRange;
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
-
-use crate::StoredTable;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 /// Past this many key values, a scan is chosen.
 const MOST_KEYS: usize = 1024;
 
-/// One read of a table, for the sake of locking.
-pub struct TableAccess {
-    pub table: Arc<TableDef>,
-    /// None if it may read any row.
-    pub hashes: Option<BTreeSet<RowHash>>,
-    /// The statement changes the rows that this finds.
-    pub is_target: bool,
-}
-
-/// Every read of a stored table in an optimized plan.
-pub fn accesses(plan: &LogicalPlan) -> Result<Vec<TableAccess>> {
-    let mut scans = Vec::new();
-    let visited = plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node {
-            scans.extend(StoredTable::of_scan(scan).map(|table| (table, scan.filters.clone())));
-        }
-        Ok(TreeNodeRecursion::Continue)
-    });
-    visited.map_err(to_error)?;
-    let access = |(table, filters): (Arc<StoredTable>, Vec<Expr>)| {
-        Ok(TableAccess {
-            hashes: key_hashes(&table.def, &filters)?,
-            table: table.def.clone(),
-            is_target: table.is_target,
-        })
-    };
-    scans.into_iter().map(access).collect()
-}
-
-/// The only row hashes that rows passing the filters can have, if those fix the whole primary index.
-pub(crate) fn key_hashes(table: &TableDef, filters: &[Expr]) -> Result<Option<BTreeSet<RowHash>>> {
-    let Some(keys) = key_values(table, filters) else { return Ok(None) };
-    let hash = |key: Vec<&Expr>| {
-        let literals = key.into_iter().filter_map(Expr::as_literal);
-        let columns = literals.map(ScalarValue::to_array).collect::<Result<Vec<_>, _>>().map_err(to_error)?;
-        Ok(RowHash(row_hashes(&columns, 1)?[0]))
-    };
-    let is_known = keys.iter().flatten().all(|value| value.as_literal().is_some());
-    is_known.then(|| keys.into_iter().map(hash).collect()).transpose()
-}
-
-/// The same as lists of literals or placeholders, one for each column of the primary index.
-pub(crate) fn key_values<'e>(table: &TableDef, filters: &'e [Expr]) -> Option<Vec<Vec<&'e Expr>>> {
-    table.primary_index.as_ref()?;
-    let columns = table.primary_index_positions().into_iter().map(|position| &table.columns[position]);
+/// The only values that rows passing the filters can have in these columns, as lists of literals or placeholders.
+pub(crate) fn key_values<'e>(
+    table: &TableDef,
+    columns: &[ColumnId],
+    filters: &'e [Expr],
+) -> Option<Vec<Vec<&'e Expr>>> {
+    let columns = table.positions_of(columns).into_iter().map(|position| &table.columns[position]);
     let key = Key(columns.map(|column| (column.name.key.as_str(), column.sql_type.arrow_type())).collect());
     let choices = filters.iter().fold(key.anything(), |all, filter| both(all, key.choices(filter)));
     choices.into_iter().map(|choice| choice.into_iter().collect()).collect()
-}
-
-pub(crate) fn by_owner(hashes: impl IntoIterator<Item = RowHash>, map: &BucketMap) -> Vec<(AmpId, Vec<RowHash>)> {
-    let mut owners = BTreeMap::<_, Vec<_>>::new();
-    hashes.into_iter().for_each(|hash| owners.entry(map.owner_of_row(hash)).or_default().push(hash));
-    owners.into_iter().collect()
 }
 
 /// A passing row agrees with at least one choice. A choice fixes some of the key's columns.

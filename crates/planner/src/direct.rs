@@ -1,12 +1,11 @@
-//! A plan for access by the whole primary index that can be kept, and run again with other parameters.
+//! A plan for access by a whole key that can be kept, and run again with other parameters.
 //!
 //! It is the ordinary optimized plan, bound with placeholders, when that is only filters and projections
 //! over a lookup. Each placeholder becomes an extra column of the rows that the lookup finds.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use amphora_core::{Result, RowHash, TableDef, row_hashes};
+use amphora_core::{Error, Result};
 use amphora_exec::{Lookup, PhysicalExpr, TableRead, evaluate};
 use amphora_functions::to_error;
 use amphora_logical::Parameter;
@@ -18,15 +17,16 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
+use crate::path::{Keys, whole_key};
 use crate::table::physical_expr;
-use crate::{StoredTable, access, optimize};
+use crate::{StoredTable, TableAccess, optimize};
 
 pub struct DirectPlan {
-    pub table: Arc<TableDef>,
+    table: Arc<StoredTable>,
     read: TableRead,
     positions: Vec<usize>,
     /// Each key's values, over the parameters.
-    keys: Vec<Vec<PhysicalExpr>>,
+    keys: Keys<PhysicalExpr>,
     steps: Vec<Step>,
     parameters: SchemaRef,
 }
@@ -70,20 +70,22 @@ impl DirectPlan {
             }
         };
         let (Some(table), Some(wanted)) = (StoredTable::of_scan(scan), &scan.projection) else { return Ok(None) };
-        let Some(keys) = access::key_values(&table.def, &scan.filters) else { return Ok(None) };
+        let Some(Keys { way, values }) = whole_key(&table, &scan.filters) else { return Ok(None) };
         let key = |values: Vec<&Expr>| values.into_iter().map(|value| compile(value, &parameter_schema)).collect();
-        let keys = keys.into_iter().map(key).collect::<Result<_>>()?;
+        let keys = Keys { way, values: values.into_iter().map(key).collect::<Result<_>>()? };
         let (read, positions) = table.read(wanted);
-        Ok(Some(Self { table: table.def.clone(), read, positions, keys, steps, parameters }))
+        Ok(Some(Self { table, read, positions, keys, steps, parameters }))
     }
 
-    pub fn hashes(&self, parameters: &[Parameter]) -> Result<BTreeSet<RowHash>> {
+    pub fn access(&self, parameters: &[Parameter]) -> Result<TableAccess> {
         let values = batch(&self.parameters, parameters.iter().map(|parameter| parameter.value.clone()).collect(), 1)?;
-        self.keys.iter().map(|key| Ok(RowHash(row_hashes(&evaluate(key, &values)?, 1)?[0]))).collect()
+        let values = self.keys.values.iter().map(|key| evaluate(key, &values)).collect::<Result<_>>()?;
+        TableAccess::new(&self.table, Some(Keys { way: self.keys.way.clone(), values }))
     }
 
-    pub fn lookup(&self, hashes: BTreeSet<RowHash>) -> Lookup {
-        Lookup { table: self.read.clone(), hashes: access::by_owner(hashes, &self.table.map) }
+    /// The access must have its entries, if it has any.
+    pub fn lookup(&self, access: &TableAccess) -> Result<Lookup> {
+        access.lookup(&self.read)?.ok_or_else(|| Error::internal("a direct plan has no direct calls"))
     }
 
     /// The plan's rows, from a batch that the lookup found.

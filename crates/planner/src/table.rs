@@ -1,8 +1,9 @@
 //! A stored table as DataFusion's logical planner sees it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use amphora_core::{ROW_ID_COLUMNS, Result, TableDef, Value, row_id_fields};
+use amphora_core::{ROW_ID_COLUMNS, Result, RowId, TableDef, Value, row_id_fields};
 use amphora_exec::{PhysicalExpr, Plan, TableRead};
 use amphora_functions::to_error;
 use amphora_logical::PrimaryIndex;
@@ -17,6 +18,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::create_physical_expr;
+use parking_lot::Mutex;
+
+use crate::path::UniqueKeys;
 
 #[derive(Debug)]
 pub struct StoredTable {
@@ -25,18 +29,30 @@ pub struct StoredTable {
     pub(crate) is_target: bool,
     schema: SchemaRef,
     statistics: OnceLock<Arc<TableStatistics>>,
+    /// The rows that the PE has found by way of unique secondary indexes.
+    pub(crate) found: Mutex<BTreeMap<UniqueKeys, Vec<RowId>>>,
 }
 
 impl StoredTable {
     pub(crate) fn new(def: Arc<TableDef>, is_target: bool) -> Self {
         let row_id = row_id_fields().into_iter().filter(|_| is_target);
         let fields: Vec<_> = row_id.chain(def.columns.iter().map(|column| column.field())).collect();
-        Self { def, is_target, schema: Arc::new(Schema::new(fields)), statistics: OnceLock::new() }
+        Self {
+            def,
+            is_target,
+            schema: Arc::new(Schema::new(fields)),
+            statistics: OnceLock::new(),
+            found: Mutex::default(),
+        }
     }
 
     /// They only steer the optimizer, so they may be stale or missing.
     pub fn set_statistics(&self, statistics: Arc<TableStatistics>) {
         self.statistics.get_or_init(|| statistics);
+    }
+
+    pub(crate) fn stored_statistics(&self) -> Option<&TableStatistics> {
+        self.statistics.get().map(Arc::as_ref)
     }
 
     pub(crate) fn of_scan(scan: &TableScan) -> Option<Arc<Self>> {

@@ -7,7 +7,7 @@
 
 use std::fmt;
 
-use amphora_core::{Check, Identity, Name, SqlType};
+use amphora_core::{Check, Identity, Name, SqlType, UniqueOrigin};
 use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
 
 /// One statement of a request.
@@ -66,6 +66,16 @@ pub enum Statement {
         if_exists: bool,
         actions: Vec<AlterAction>,
     },
+    Index {
+        table: TableName,
+        change: IndexChange,
+    },
+    /// DROP INDEX without ON.
+    DropIndex {
+        name: TableName,
+        if_exists: bool,
+    },
+    ShowIndex(TableName),
     Truncate {
         tables: Vec<TableName>,
     },
@@ -318,6 +328,7 @@ pub struct CreateTable {
     pub body: TableBody,
     /// None if the statement has neither PRIMARY INDEX nor NO PRIMARY INDEX.
     pub index: Option<IndexClause>,
+    pub secondary_indexes: Vec<IndexSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -357,6 +368,40 @@ pub enum IndexClause {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct IndexSpec {
+    pub name: Option<Name>,
+    pub columns: Vec<Name>,
+    pub kind: IndexSpecKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum IndexSpecKind {
+    Unique(UniqueOrigin),
+    /// `ordered_by` is one of the index's columns.
+    NonUnique {
+        ordered_by: Option<Name>,
+    },
+    Hive {
+        is_bitmap: bool,
+        is_deferred: bool,
+        comment: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum IndexChange {
+    Create { indexes: Vec<IndexSpec>, if_not_exists: bool },
+    Drop { index: IndexName, if_exists: bool },
+    Rebuild(Name),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum IndexName {
+    Name(Name),
+    Columns(Vec<Name>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct CreateView {
     pub name: TableName,
     pub or_replace: bool,
@@ -384,6 +429,7 @@ pub enum AlterAction {
         to: Name,
     },
     AddCheck(Check),
+    AddKey(Key),
     DropConstraint {
         name: Name,
         if_exists: bool,

@@ -71,7 +71,7 @@ impl Check<'_> {
                 return Err(segment.damaged(detail));
             }
         }
-        Ok(())
+        segment.verify_indexes(self.layout)
     }
 
     /// Describes a row that a lookup would not find. The chunk has the row id, then the primary index.

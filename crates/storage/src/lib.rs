@@ -12,12 +12,13 @@
 //! | Rows are sorted and staged | `writer`, `sort` |
 //! | The statement ends, and is checked | `statement`, `unique` |
 //! | The transaction prepares and commits | `protocol`, `state`, `records` |
-//! | Reads see it | `table`, `deletes`, `scan` |
+//! | Reads see it | `table`, `deletes`, `scan`, `index` |
 //! | Small writes become segments, which merge | `upkeep`, `merge_lane`, `policy`, `merge` |
 
 mod check;
 mod columns;
 mod deletes;
+mod index;
 mod merge;
 mod merge_lane;
 mod options;
@@ -40,6 +41,7 @@ mod unique;
 mod upkeep;
 mod writer;
 
+pub use index::IndexSearch;
 pub use options::Options;
 pub use scan::{ColumnRange, Scan};
 pub use sketch::DistinctSketch;

@@ -41,7 +41,8 @@ impl Shared {
             state.tables.iter().filter(|(_, table)| is_due(table)).map(|(storage, _)| *storage).collect()
         };
         let step = |storage| (storage, self.merge_once(storage, usize::MAX).map(|outcome| outcome != Outcome::Rests));
-        self.gather(due.into_iter().map(step))
+        let index = |(storage, parts): (_, Vec<_>)| (storage, self.index_parts(storage, &parts).map(|()| false));
+        self.gather(self.sweep_indexes().into_iter().map(index).chain(due.into_iter().map(step)))
     }
 
     /// Merges a table's small segments until there are no longer too many.

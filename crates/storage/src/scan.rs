@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use amphora_core::{ColumnId, Result, SqlType, StoredColumn, Timestamp, Value};
+use amphora_core::{ColumnId, Result, RowId, SqlType, StoredColumn, Timestamp, Value};
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
@@ -90,6 +90,21 @@ impl Live {
         Box::new(segments.chain(small))
     }
 
+    /// The rows that have one of these ascending ids.
+    pub fn with_ids(mut self, ids: Vec<RowId>, wanted: Arc<[Wanted]>, page_rows: usize) -> Result<Chunks> {
+        self.rows.retain(|row| ids.binary_search(&row.id).is_ok());
+        let mut found = Vec::new();
+        for part in self.parts {
+            let mut positions = Vec::new();
+            part.part
+                .segment
+                .find(&ids, part.part.earliest(), Caching::Use, |_, position, _| positions.push(position))?;
+            positions.sort_unstable();
+            found.push(part.at(positions, wanted.clone()));
+        }
+        Ok(Box::new(found.into_iter().flatten().chain(small_chunks(self.rows, wanted, page_rows))))
+    }
+
     /// The rows that have one of these ascending hashes, at most a page at a time.
     pub fn matching(mut self, hashes: Arc<[u32]>, wanted: Arc<[Wanted]>, caching: Caching, page_rows: usize) -> Chunks {
         self.rows.retain(|row| hashes.binary_search(&row.id.hash.0).is_ok());
@@ -166,6 +181,37 @@ impl LivePart {
         };
         Box::new(footer.blocks().filter_map(move |block| {
             keep(&footer, block).then(|| self.block(&footer, Span::Block(block), &wanted, caching).transpose())?
+        }))
+    }
+
+    /// The rows at these ascending positions. A block is read whole if most of its pages are needed.
+    pub fn at(self, mut positions: Vec<u32>, wanted: Arc<[Wanted]>) -> Chunks {
+        positions.retain(|position| !self.hides(*position));
+        let footer = match self.part.segment.footer() {
+            Ok(footer) => footer,
+            Err(error) => return Box::new(std::iter::once(Err(error))),
+        };
+        let pages = &footer.directory.pages;
+        let page_of = |position: &u32| pages.partition_point(|page| page.rows.end <= *position);
+        let mut spans = Vec::new();
+        for in_block in positions.chunk_by(|a, b| pages[page_of(a)].block == pages[page_of(b)].block) {
+            let by_page: Vec<_> = in_block.chunk_by(|a, b| page_of(a) == page_of(b)).collect();
+            let block = pages[page_of(&in_block[0])].block;
+            let rows_needed: usize = by_page.iter().map(|rows| pages[page_of(&rows[0])].rows.len()).sum();
+            if 2 * rows_needed > footer.directory.blocks[block].len() {
+                spans.push((Span::Block(block), in_block.to_vec()));
+            } else {
+                spans.extend(by_page.into_iter().map(|rows| (Span::Page(page_of(&rows[0])), rows.to_vec())));
+            }
+        }
+        Box::new(spans.into_iter().map(move |(span, mut rows)| {
+            let start = footer.rows_of(span).start;
+            rows.iter_mut().for_each(|row| *row -= start);
+            if self.has_newer_rows() {
+                let dates = longs(&self.read(&footer, span, &[Wanted::Committed], Caching::Use)?.columns[0]);
+                rows.retain(|row| dates[*row as usize] <= self.snapshot.0);
+            }
+            self.read(&footer, span, &wanted, Caching::Use)?.pick(rows)
         }))
     }
 

@@ -1,13 +1,14 @@
 //! The store as the AMP service sees it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use amphora_core::commit::{Reply, Request, Vote, stale_epoch};
 use amphora_core::{
-    AmpId, BucketMap, Code, Epoch, Error, Layout, Result, RowHash, StatementNo, StorageId, StoredColumn, Timestamp,
-    TxnId,
+    AmpId, BucketMap, Code, Epoch, Error, Layout, Result, RowHash, RowId, StatementNo, StorageId, StoredColumn,
+    Timestamp, TxnId,
 };
 use amphora_disk::{DataDir, Disk, Kv, Role};
 use arrow::array::RecordBatch;
@@ -23,7 +24,7 @@ use crate::segment::{Caching, Files};
 use crate::state::State;
 use crate::table::{Version, When};
 use crate::upkeep::{Lanes, Workers};
-use crate::{ColumnRange, Options, Scan, TableStatistics, WriteContext, Writer};
+use crate::{ColumnRange, IndexSearch, Options, Scan, TableStatistics, WriteContext, Writer};
 
 const SCRATCH_FOLDER: &str = "scratch";
 
@@ -162,6 +163,48 @@ impl Store {
         let wanted = Wanted::list(columns, with_row_ids).into();
         let chunks = live.matching(hashes.into(), wanted, Caching::Use, options.page_rows);
         Ok(Scan::new(coalesce(chunks, options.block_rows), columns, with_row_ids))
+    }
+
+    /// The rows that have one of these ids.
+    pub fn fetch(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        ids: &[RowId],
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+    ) -> Result<Scan> {
+        let options = &self.shared.files.options;
+        let hashes = Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|id| id.hash.0)));
+        let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
+        let live = self.version(view, storage, Some(&hashes))?.live(view.snapshot)?;
+        let chunks = live.with_ids(ids, Wanted::list(columns, with_row_ids).into(), options.page_rows)?;
+        Ok(Scan::new(coalesce(chunks, options.block_rows), columns, with_row_ids))
+    }
+
+    /// The rows that a non-unique index lists for a search, and perhaps a few more. The index need not be built.
+    pub fn search(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        search: &IndexSearch,
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+    ) -> Result<Scan> {
+        let block_rows = self.shared.files.options.block_rows;
+        let live = self.version(view, storage, None)?.live(view.snapshot)?;
+        let chunks = live.search(Arc::new(search.clone()), Wanted::list(columns, with_row_ids).into(), block_rows);
+        Ok(Scan::new(coalesce(chunks, block_rows), columns, with_row_ids))
+    }
+
+    /// Builds a layout's non-unique indexes for the segments in view, a step for each, without waiting for upkeep.
+    pub fn build_indexes(
+        &self,
+        view: ReadView,
+        layout: Layout,
+    ) -> Result<impl Iterator<Item = Result<()>> + Send + use<>> {
+        let segments = self.version(view, layout.storage, Some(&[]))?.segments;
+        Ok(segments.into_iter().map(move |part| part.segment.build_indexes(&layout)))
     }
 
     /// Any number of writers may serve one statement.

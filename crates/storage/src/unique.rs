@@ -30,7 +30,7 @@ const SHOWN_CHARACTERS: usize = 64;
 pub(crate) fn check(new: &Live, old: &Live, layout: &Layout, options: &Options) -> Result<()> {
     let is_key = |column: &&StoredColumn| match layout.uniqueness {
         Uniqueness::None => false,
-        Uniqueness::PrimaryIndex => layout.primary_index.contains(&column.id),
+        Uniqueness::PrimaryIndex | Uniqueness::SecondaryIndex => layout.primary_index.contains(&column.id),
         Uniqueness::WholeRow => true,
     };
     let key: Vec<_> = layout.columns.iter().filter(is_key).cloned().collect();
@@ -199,6 +199,11 @@ fn violation(layout: &Layout, row: &Chunk) -> Result<Error> {
     Ok(match layout.uniqueness {
         Uniqueness::WholeRow => Error::new(Code::DuplicateRow, format!("duplicate row in SET table \"{table}\""))
             .with_detail(format!("Row ({values}) already exists.")),
+        Uniqueness::SecondaryIndex => Error::new(
+            Code::DuplicateIndexKey,
+            format!("duplicate key value violates unique secondary index \"{table}\""),
+        )
+        .with_detail(format!("Key ({values}) already exists.")),
         _ => Error::new(
             Code::DuplicateKey,
             format!("duplicate key value violates the unique primary index of table \"{table}\""),

@@ -140,6 +140,7 @@ impl Shared {
         replaced: &[Part],
         also: impl FnOnce(&mut Table, u64, &mut Edit),
     ) -> Result<()> {
+        self.index_parts(storage, &added)?;
         // Find the deleted rows' new positions now, so that no query has to.
         let mut next = Version { rows: Vec::new(), deletes: Vec::new(), ..version.clone() };
         for (kind, parts) in [(Kind::Rows, &mut next.segments), (Kind::Deletes, &mut next.delete_files)] {

@@ -88,6 +88,7 @@ impl Writer {
         for chunk in self.deletes.finish(shared, &mut staging.files)? {
             staging.deletes.extend(chunk.ids().iter());
         }
+        staging.files.iter().try_for_each(|segment| segment.build_indexes(&self.layout))?;
         if !staging.files.is_empty() {
             shared.files.sync_names()?;
         }

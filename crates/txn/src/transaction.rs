@@ -184,13 +184,10 @@ impl Transaction {
         let snapshot = self.shared.timeline.snapshot();
         let catalog = Arc::new(self.catalog(&snapshot)?.apply(&change)?);
         let new = table_id.and_then(|id| catalog.table_by_id(id));
-        let mut storage_changes = Vec::new();
-        if let Some(new) = new.filter(|new| old.as_ref().is_none_or(|old| old.layout() != new.layout())) {
-            storage_changes.push(StorageChange::SetLayout(new.layout()));
-        }
-        if let Some(old) = old.as_ref().filter(|old| new.is_none_or(|new| new.storage != old.storage)) {
-            storage_changes.push(StorageChange::Drop(old.storage));
-        }
+        let [before, after] = [old.as_ref(), new].map(|table| table.map(|table| table.layouts()).unwrap_or_default());
+        let changed = after.iter().filter(|layout| !before.contains(layout)).cloned().map(StorageChange::SetLayout);
+        let dropped = before.iter().filter(|old| after.iter().all(|new| new.storage != old.storage));
+        let storage_changes: Vec<_> = changed.chain(dropped.map(|old| StorageChange::Drop(old.storage))).collect();
         if let Some(table) = new.or(old.as_ref()).filter(|_| !storage_changes.is_empty()) {
             for amp in table.map.amps() {
                 self.enlist(amp).await?;

@@ -14,7 +14,7 @@ use crate::harness::{Client, Cluster, SqlError, setting};
 /// The acceptance scripts that cannot finish, each with the feature whose refusal stops it.
 /// Everything before that must pass, and a script that gets further must leave this list.
 const STOPPED_BY: &[(&str, &str)] = &[
-    ("indexes.slt", "UNIQUE INDEX"),
+    ("indexes.slt", "CREATE JOIN INDEX"),
     ("partitioning.slt", "PARTITION BY"),
     ("primary_index.slt", "CASESPECIFIC"),
     ("warehouse_day.slt", "SET QUERY_BAND"),

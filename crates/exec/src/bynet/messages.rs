@@ -1,10 +1,10 @@
 //! What each call of the `Amp` service carries.
 
-use amphora_core::{BucketMap, Epoch, Layout, RowHash, StorageId, StoredColumn};
-use amphora_storage::ReadView;
+use amphora_core::{BucketMap, Epoch, Layout, Result, RowHash, RowId, StorageId, StoredColumn};
+use amphora_storage::{IndexSearch, ReadView, Scan, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::{EncodedStage, Lane, QuerySpec};
+use crate::{EncodedStage, Lane, QuerySpec, TableRead};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Inspection {
@@ -12,6 +12,11 @@ pub enum Inspection {
     Statistics { view: ReadView, storages: Vec<(StorageId, Vec<StoredColumn>)> },
     /// Answered with a [`Findings`].
     Check { view: ReadView, layout: Layout, map: BucketMap },
+    /// Answered with two [digests](crate::entries::digest): of the entries of a unique secondary index that this
+    /// AMP's rows call for, and of those that it holds. `key` is the index's columns in the table.
+    Digests { view: ReadView, table: StorageId, key: Vec<StoredColumn>, entries: Layout },
+    /// Answered once every segment has its non-unique indexes.
+    BuildIndexes { view: ReadView, layout: Layout },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,10 +29,27 @@ pub struct Findings {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LookupRequest {
     pub view: ReadView,
-    pub storage: StorageId,
-    pub hashes: Vec<RowHash>,
-    pub columns: Vec<StoredColumn>,
-    pub with_row_ids: bool,
+    pub table: TableRead,
+    pub sought: Sought,
+}
+
+/// Which of a table's rows are wanted from one AMP.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Sought {
+    Hashes(Vec<RowHash>),
+    Ids(Vec<RowId>),
+    Marks(IndexSearch),
+}
+
+impl Sought {
+    pub fn find(&self, store: &Store, view: ReadView, table: &TableRead) -> Result<Scan> {
+        let TableRead { storage, ref columns, with_row_ids } = *table;
+        match self {
+            Self::Hashes(hashes) => store.lookup(view, storage, hashes, columns, with_row_ids),
+            Self::Ids(ids) => store.fetch(view, storage, ids, columns, with_row_ids),
+            Self::Marks(search) => store.search(view, storage, search, columns, with_row_ids),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -90,9 +90,9 @@ pub async fn deliver_at_once(node: &Node, peer: &Peer, header: WriteHeader, chan
 
 fn frames<S: Stream<Item = Option<Change>>>(header: &WriteHeader, changes: S) -> impl Stream<Item = Frame> + use<S> {
     stream::iter([frame(header)]).chain(changes.map(|change| match change {
-        None => frame(&None::<super::ChangeKind>),
-        Some(Change { kind, rows }) => match rows.encode() {
-            Ok(rows) => Frame { rows, ..frame(&Some(kind)) },
+        None => frame(&None::<(super::ChangeKind, Option<usize>)>),
+        Some(Change { kind, index, rows }) => match rows.encode() {
+            Ok(rows) => Frame { rows, ..frame(&Some((kind, index))) },
             Err(error) => failure(&error),
         },
     }))

@@ -1,6 +1,7 @@
 //! Stages the changes that reach an AMP.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -31,11 +32,14 @@ pub struct WriteHeader {
     pub txn: TxnId,
     pub statement: StatementNo,
     pub layout: Layout,
+    /// Those of the entries of its unique secondary indexes.
+    pub index_layouts: Vec<Layout>,
     pub map: BucketMap,
     pub repeats: Repeats,
     /// How many calls make up the statement. They share one writer, which ends with the last.
     pub senders: usize,
     /// These few rows are the whole transaction, so the AMP also ends the statement and prepares.
+    /// They include no entries.
     pub prepare: bool,
 }
 
@@ -50,6 +54,8 @@ pub enum ChangeKind {
 #[derive(Debug)]
 pub struct Change {
     pub kind: ChangeKind,
+    /// For entries, which of the unique secondary indexes they belong to.
+    pub index: Option<usize>,
     pub rows: Packet,
 }
 
@@ -63,7 +69,18 @@ pub struct Staged {
 impl WriteHeader {
     pub fn new(plan: &WritePlan, peer: &Peer, txn: TxnId, statement: StatementNo) -> Self {
         let (layout, map) = (plan.layout.clone(), plan.map.clone());
-        Self { epoch: peer.epoch, txn, statement, layout, map, repeats: plan.repeats, senders: 1, prepare: false }
+        let index_layouts = plan.unique_indexes.iter().map(|index| index.entries.clone()).collect();
+        Self {
+            epoch: peer.epoch,
+            txn,
+            statement,
+            layout,
+            index_layouts,
+            map,
+            repeats: plan.repeats,
+            senders: 1,
+            prepare: false,
+        }
     }
 
     fn context(&self) -> WriteContext {
@@ -75,8 +92,8 @@ impl WriteHeader {
 impl Change {
     /// None for the frame that ends the call.
     pub fn from_frame(frame: Frame) -> Result<Option<Self>> {
-        let kind: Option<ChangeKind> = message_of(&frame)?;
-        Ok(kind.map(|kind| Self { kind, rows: Packet::Encoded(frame.rows) }))
+        let label: Option<(ChangeKind, Option<usize>)> = message_of(&frame)?;
+        Ok(label.map(|(kind, index)| Self { kind, index, rows: Packet::Encoded(frame.rows) }))
     }
 }
 
@@ -86,10 +103,10 @@ pub struct Intake {
     uniqueness: Mutex<Option<Arc<UniquenessRange>>>,
 }
 
-/// One statement's writer, which lives for as long as any of its calls.
+/// One statement's writers, which live for as long as any of its calls.
 struct Staging {
     header: WriteHeader,
-    writer: Mutex<(Option<Writer>, Deleted)>,
+    writers: Mutex<BTreeMap<Option<usize>, (Writer, Deleted)>>,
     ended_senders: AtomicUsize,
     outcome: SetOnce<Result<RowCounts>>,
 }
@@ -130,8 +147,15 @@ impl Intake {
             blocking(move || staging.stage(&store, change)).await?;
         }
         if staging.ended_senders.fetch_add(1, Ordering::AcqRel) + 1 == staging.header.senders {
-            let writer = staging.writer.lock().0.take();
-            let outcome = blocking(move || writer.map_or(Ok(RowCounts::default()), Writer::finish)).await;
+            let writers = std::mem::take(&mut *staging.writers.lock());
+            let outcome = blocking(move || {
+                let mut rows = RowCounts::default();
+                for (writer, _) in writers.into_values() {
+                    rows += writer.finish()?;
+                }
+                Ok(rows)
+            })
+            .await;
             staging.outcome.set(outcome).map_err(|_| Error::internal("a write ended twice"))?;
         }
         Ok(Staged { rows: staging.outcome.wait().await.clone()?, vote: None })
@@ -139,7 +163,7 @@ impl Intake {
 
     async fn write_and_prepare(&self, header: WriteHeader, changes: Vec<Change>) -> Result<Staged> {
         let (mut inserts, mut deletes, mut deleted) = (Vec::new(), Vec::new(), Deleted::default());
-        for Change { kind, rows } in changes {
+        for Change { kind, rows, .. } in changes {
             match kind {
                 ChangeKind::Insert => inserts.push(rows.decode()?),
                 ChangeKind::Delete => deletes.push(deleted.first_mentions(rows.decode()?, &header)?),
@@ -157,7 +181,7 @@ impl Intake {
         let key = (header.txn, header.statement);
         statements.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let staging =
-                Staging { header, writer: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
+                Staging { header, writers: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
             let staging = Arc::new(staging);
             statements.insert(key, Arc::downgrade(&staging));
             staging
@@ -168,10 +192,15 @@ impl Intake {
 impl Staging {
     fn stage(&self, store: &Store, change: Change) -> Result<()> {
         let rows = change.rows.decode()?;
-        let (writer, deleted) = &mut *self.writer.lock();
-        let writer = match writer {
-            Some(writer) => writer,
-            None => writer.insert(store.writer(self.header.context(), self.header.layout.clone())?),
+        let mut writers = self.writers.lock();
+        let (writer, deleted) = match writers.entry(change.index) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(slot) => {
+                let layout =
+                    change.index.map_or(Some(&self.header.layout), |index| self.header.index_layouts.get(index));
+                let layout = layout.ok_or_else(|| Error::internal("a write names an index that its table lacks"))?;
+                slot.insert((store.writer(self.header.context(), layout.clone())?, Deleted::default()))
+            }
         };
         match change.kind {
             ChangeKind::Insert => writer.insert(rows),

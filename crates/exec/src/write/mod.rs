@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 pub use deliver::{Delivery, deliver_at_once};
 pub use intake::{Change, ChangeKind, Intake, Staged, WriteHeader};
-pub use plan::{Constraint, Repeats, Shape, WritePlan};
+pub use plan::{Constraint, Repeats, Shape, UniqueIndex, WritePlan};
 pub use route::{Routed, Router};
 
 use crate::{Batches, Query};

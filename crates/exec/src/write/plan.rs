@@ -17,9 +17,20 @@ pub struct WritePlan<E = PhysicalExpr> {
     /// Each column's name, and whether it may be NULL.
     pub columns: Vec<(String, bool)>,
     pub checks: Vec<Constraint<E>>,
+    pub unique_indexes: Vec<UniqueIndex>,
+}
+
+/// A unique secondary index, whose entries change with the rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UniqueIndex {
+    pub number: u16,
+    pub entries: Layout,
+    /// The positions of its columns in a row.
+    pub key: Vec<usize>,
 }
 
 /// The columns of the rows that a router is given. New values are in their columns' types already.
+/// Wherever there is an old row, its key in each unique secondary index comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shape {
     /// The new row.
@@ -30,6 +41,8 @@ pub enum Shape {
     Update,
     /// The old row's id or NULLs, the new row, and whether to store that.
     Merge,
+    /// A stored row's id. The row stays as it is, and only gets its entries.
+    FillIndex,
 }
 
 /// What it means when a statement names one stored row twice, as a join can.
@@ -69,6 +82,7 @@ impl<E> WritePlan<E> {
             shape: self.shape,
             repeats: self.repeats,
             columns: self.columns.clone(),
+            unique_indexes: self.unique_indexes.clone(),
             checks: self.checks.iter().map(check).collect::<Result<_, Failure>>()?,
         })
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Change, ChangeKind, Shape, WritePlan};
 use crate::bynet::Packet;
 use crate::exchange::{evaluate, rows_by_group};
-use crate::with_schema;
+use crate::{entries, with_schema};
 
 /// The most rows of a NoPI table that go to one AMP together.
 const BLOCK_ROWS: usize = 4096;
@@ -56,7 +56,7 @@ impl Router {
         let (old, new) = self.separate(batch).map_err(anywhere)?;
         let mut routed = Vec::new();
         if let Some(old) = old {
-            self.by_row_hash(ChangeKind::Delete, &old, &mut routed).map_err(anywhere)?;
+            self.retire(&old, &mut routed).map_err(anywhere)?;
         }
         if let Some(new) = new.filter(|new| new.num_rows() > 0) {
             self.check(&new)?;
@@ -65,24 +65,51 @@ impl Router {
         Ok(routed)
     }
 
-    /// The ids of the rows to delete, and the rows to insert.
+    /// The old rows, as their ids and unique keys, and the new ones.
     fn separate(&self, batch: &RecordBatch) -> Result<(Option<RecordBatch>, Option<RecordBatch>)> {
         let columns = |first: usize, count: usize| batch.project(&(first..first + count).collect::<Vec<_>>());
         let width = self.plan.columns.len();
+        let key_width: usize = self.plan.unique_indexes.iter().map(|index| index.key.len()).sum();
+        let old_keys = batch.num_columns() - key_width.min(batch.num_columns())..batch.num_columns();
+        let old = || batch.project(&(0..ROW_ID_COLUMNS).chain(old_keys.clone()).collect::<Vec<_>>());
         let (old, new) = match self.plan.shape {
             Shape::Insert => (None, Some(batch.clone())),
-            Shape::Delete => (Some(batch.clone()), None),
-            Shape::Update => (Some(columns(0, ROW_ID_COLUMNS)?), Some(columns(ROW_ID_COLUMNS, width)?)),
+            Shape::Delete | Shape::FillIndex => (Some(batch.clone()), None),
+            Shape::Update => (Some(old()?), Some(columns(ROW_ID_COLUMNS, width)?)),
             Shape::Merge => {
                 let (matched, stored) = (is_not_null(batch.column(0))?, batch.column(ROW_ID_COLUMNS + width));
-                let old = filter_record_batch(&columns(0, ROW_ID_COLUMNS)?, &matched)?;
+                let old = filter_record_batch(&old()?, &matched)?;
                 (Some(old), Some(filter_record_batch(&columns(ROW_ID_COLUMNS, width)?, stored.as_boolean())?))
             }
         };
-        Ok((
-            old.map(|old| as_row_ids(&old)).transpose()?,
-            new.map(|new| with_schema(new, &self.row_schema)).transpose()?,
-        ))
+        Ok((old, new.map(|new| with_schema(new, &self.row_schema)).transpose()?))
+    }
+
+    fn retire(&self, old: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+        let ids = row_ids(old)?;
+        let fills = self.plan.shape == Shape::FillIndex;
+        if !fills {
+            self.by_row_hash(ChangeKind::Delete, None, &ids, routed)?;
+        }
+        let mut keys = &old.columns()[ROW_ID_COLUMNS..];
+        for (position, index) in self.plan.unique_indexes.iter().enumerate() {
+            let key = keys.split_off(..index.key.len()).ok_or_else(|| Error::internal("an old row lacks its keys"))?;
+            let entries = entries::of_rows(&ids, key, &index.entries.columns)?;
+            let (kind, rows) =
+                if fills { (ChangeKind::Insert, entries) } else { (ChangeKind::Delete, row_ids(&entries)?) };
+            self.by_row_hash(kind, Some(position), &rows, routed)?;
+        }
+        Ok(())
+    }
+
+    fn add_entries(&self, identified: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+        for (position, index) in self.plan.unique_indexes.iter().enumerate() {
+            let key: Vec<_> =
+                index.key.iter().map(|column| identified.column(ROW_ID_COLUMNS + column).clone()).collect();
+            let entries = entries::of_rows(identified, &key, &index.entries.columns)?;
+            self.by_row_hash(ChangeKind::Insert, Some(position), &entries, routed)?;
+        }
+        Ok(())
     }
 
     fn check(&self, rows: &RecordBatch) -> Result<(), RowError> {
@@ -115,15 +142,18 @@ impl Router {
             let keys: Vec<_> = self.key_columns.iter().map(|column| rows.column(*column).clone()).collect();
             let identified =
                 self.identify(rows, row_hashes(&keys, rows.num_rows())?, self.uniqueness.take(rows.num_rows())?)?;
-            return self.by_row_hash(ChangeKind::Insert, &identified, routed);
+            self.by_row_hash(ChangeKind::Insert, None, &identified, routed)?;
+            return self.add_entries(&identified, routed);
         }
         for start in (0..rows.num_rows()).step_by(BLOCK_ROWS) {
             let block = rows.slice(start, BLOCK_ROWS.min(rows.num_rows() - start));
             let uniqueness = self.uniqueness.take(block.num_rows())?;
             let amp = self.deal(block.num_rows(), uniqueness.start);
             let hash = self.plan.map.hash_owned_by(amp, uniqueness.start);
-            let rows = Packet::Decoded(self.identify(&block, vec![hash.0; block.num_rows()], uniqueness)?);
-            routed.push(Routed { amp, change: Change { kind: ChangeKind::Insert, rows } });
+            let identified = self.identify(&block, vec![hash.0; block.num_rows()], uniqueness)?;
+            let rows = Packet::Decoded(identified.clone());
+            routed.push(Routed { amp, change: Change { kind: ChangeKind::Insert, index: None, rows } });
+            self.add_entries(&identified, routed)?;
         }
         Ok(())
     }
@@ -151,11 +181,17 @@ impl Router {
         )?)
     }
 
-    fn by_row_hash(&self, kind: ChangeKind, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+    fn by_row_hash(
+        &self,
+        kind: ChangeKind,
+        index: Option<usize>,
+        rows: &RecordBatch,
+        routed: &mut Vec<Routed>,
+    ) -> Result<()> {
         let map = &self.plan.map;
         let owners = hashes_of(rows).map(|hash| map.owner_of_row(hash).index());
         for (amp, rows) in rows_by_group(rows, owners, map.amps().len())? {
-            routed.push(Routed { amp: AmpId(amp as u16), change: Change { kind, rows: Packet::Decoded(rows) } });
+            routed.push(Routed { amp: AmpId(amp as u16), change: Change { kind, index, rows: Packet::Decoded(rows) } });
         }
         Ok(())
     }
@@ -167,10 +203,10 @@ impl Routed {
     }
 }
 
-/// A query gives row ids as BIGINTs, since SQL has no unsigned types.
-fn as_row_ids(ids: &RecordBatch) -> Result<RecordBatch> {
+/// The leading columns. A query gives them as BIGINTs, since SQL has no unsigned types.
+fn row_ids(rows: &RecordBatch) -> Result<RecordBatch> {
     let schema = StoredColumn::schema(&[], true);
-    let columns = ids.columns().iter().zip(schema.fields()).map(|(values, field)| cast(values, field.data_type()));
+    let columns = rows.columns().iter().zip(schema.fields()).map(|(values, field)| cast(values, field.data_type()));
     Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
 }
 

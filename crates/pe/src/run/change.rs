@@ -1,7 +1,7 @@
 //! Runs INSERT, UPDATE, DELETE and MERGE, and starts loads.
 //!
 //! Rows that are on the AMPs already are written from there. The rest pass through the PE: values, rows that were
-//! found by primary index, and rows that need an identity.
+//! found by key, and rows that need an identity.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,11 +47,11 @@ impl Run {
         };
         let (staged, given) =
             if are_reports { sum_reports(rows).await? } else { self.write(rows, target, locks_rows).await? };
-        let total = self.work.end_statement(target.table.storage, staged).await?;
+        let total = self.work.end_statement(&target.write, staged).await?;
         Ok(match target.write.shape {
             Shape::Insert => total.inserted,
             Shape::Delete | Shape::Update => total.deleted,
-            Shape::Merge => given,
+            Shape::Merge | Shape::FillIndex => given,
         })
     }
 
@@ -125,20 +125,26 @@ impl Run {
         Ok((staged, given))
     }
 
-    /// The old rows were locked before they were read. A new one's key is only checked later, by its AMP, against
-    /// whatever is committed by then, so it is soon enough to lock it now.
+    /// The old rows were locked before they were read. A unique key is only checked later, by its AMP, against
+    /// whatever is committed by then, so it is soon enough to lock new rows and changed entries now.
     async fn lock_new_rows(&mut self, target: &Target, routed: &[Routed], locked: &mut usize) -> Result<()> {
-        let (id, mut hashes) = (target.table.id, BTreeSet::new());
-        for routed in routed.iter().filter(|routed| routed.change.kind == ChangeKind::Insert) {
-            hashes.extend(routed.row_hashes()?);
+        let (id, mut keys) = (target.table.id, BTreeSet::new());
+        for routed in routed {
+            let number = routed.change.index.map(|index| target.write.unique_indexes[index].number);
+            if number.is_some() || routed.change.kind == ChangeKind::Insert {
+                let key = |hash| {
+                    number.map_or(LockTarget::RowHash(id, hash), |number| LockTarget::IndexKey(id, number, hash))
+                };
+                keys.extend(routed.row_hashes()?.into_iter().map(key));
+            }
         }
-        hashes.retain(|hash| !self.work.txn.holds(&LockTarget::RowHash(id, *hash), LockMode::Write));
-        *locked += hashes.len();
-        if *locked > MOST_ROW_LOCKS {
+        keys.retain(|key| !self.work.txn.holds(key, LockMode::Write));
+        *locked += keys.len();
+        if *locked > MOST_ROW_LOCKS * (1 + 2 * target.write.unique_indexes.len()) {
             return self.lock(LockTarget::Table(id), LockMode::Write).await;
         }
-        for hash in hashes {
-            self.lock(LockTarget::RowHash(id, hash), LockMode::Write).await?;
+        for key in keys {
+            self.lock(key, LockMode::Write).await?;
         }
         Ok(())
     }
@@ -146,7 +152,10 @@ impl Run {
     async fn write_at_once(&mut self, routed: Vec<Routed>, target: &Target) -> Result<Vec<(AmpId, RowCounts)>> {
         let mut by_amp = BTreeMap::<AmpId, Vec<Change>>::new();
         routed.into_iter().for_each(|Routed { amp, change }| by_amp.entry(amp).or_default().push(change));
-        let prepare = self.rules.commits && by_amp.len() == 1 && self.work.txn.is_untouched();
+        let prepare = self.rules.commits
+            && by_amp.len() == 1
+            && target.write.unique_indexes.is_empty()
+            && self.work.txn.is_untouched();
         let mut calls = Vec::new();
         for (amp, changes) in by_amp {
             let (route, header) = self.enlist(amp, target).await?;

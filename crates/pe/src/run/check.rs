@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use amphora_core::{Result, SqlType};
+use amphora_core::{Layout, Result, SecondaryIndex, SqlType, TableDef};
 use amphora_exec::bynet::{Findings, Inspection};
 use amphora_sql::TableName;
+use amphora_txn::{Route, Snapshot};
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::{Product, Run};
@@ -33,8 +34,10 @@ impl Run {
         let mut rows = Vec::new();
         for table in tables {
             let routes = self.routes(table.map.amps().collect()).await?;
-            let check = |view| Inspection::Check { view, layout: table.layout(), map: table.map.clone() };
-            let findings: Vec<Findings> = self.inspect(&routes, &snapshot, check).await?;
+            let mut findings = self.check_storage(&table, table.layout(), &routes, &snapshot).await?;
+            for index in table.unique_indexes() {
+                self.check_entries(&table, index, &routes, &snapshot, &mut findings).await?;
+            }
             for (route, Findings { rows: count, problems }) in routes.iter().zip(findings) {
                 let is_sound = problems.is_empty();
                 let problems = problems.iter().map(|problem| Some(problem.as_str())).chain(is_sound.then_some(None));
@@ -42,5 +45,47 @@ impl Run {
             }
         }
         Ok(Product::ready(batch(check_columns(), rows)?, "CHECK TABLE"))
+    }
+
+    async fn check_storage(
+        &self,
+        table: &TableDef,
+        layout: Layout,
+        routes: &[Route],
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Findings>> {
+        self.inspect(routes, snapshot, |view| Inspection::Check {
+            view,
+            layout: layout.clone(),
+            map: table.map.clone(),
+        })
+        .await
+    }
+
+    /// An entry is rarely on its row's AMP, so only the sums over all AMPs can be compared.
+    async fn check_entries(
+        &self,
+        table: &TableDef,
+        index: &SecondaryIndex,
+        routes: &[Route],
+        snapshot: &Snapshot,
+        findings: &mut [Findings],
+    ) -> Result<()> {
+        let Some(entries) = table.entry_layout(index) else { return Ok(()) };
+        for (all, own) in findings.iter_mut().zip(self.check_storage(table, entries.clone(), routes, snapshot).await?) {
+            all.problems.extend(own.problems);
+        }
+        if findings.iter().any(|findings| !findings.problems.is_empty()) {
+            return Ok(());
+        }
+        let key: Vec<_> = table.positions_of(&index.columns).into_iter().map(|at| table.columns[at].stored()).collect();
+        let ask = |view| Inspection::Digests { view, table: table.storage, key: key.clone(), entries: entries.clone() };
+        let digests: Vec<(u64, u64)> = self.inspect(routes, snapshot, ask).await?;
+        if digests.iter().fold(0u64, |sum, (called_for, held)| sum.wrapping_add(*called_for).wrapping_sub(*held)) != 0 {
+            let problem =
+                format!("index {} does not match the table's rows, on this AMP or another", table.index_label(index));
+            findings.iter_mut().take(1).for_each(|first| first.problems.push(problem.clone()));
+        }
+        Ok(())
     }
 }

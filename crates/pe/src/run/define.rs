@@ -54,6 +54,8 @@ impl Run {
                 }
                 "ALTER TABLE"
             }
+            Statement::Index { table, change } => self.change_index(table, change).await?,
+            Statement::DropIndex { name, if_exists } => self.drop_index(name, *if_exists).await?,
             Statement::Truncate { tables } => {
                 for name in tables {
                     self.truncate(name).await?;
@@ -65,7 +67,7 @@ impl Run {
         Ok(Product::done(tag))
     }
 
-    async fn apply(&mut self, change: Change) -> Result<()> {
+    pub(super) async fn apply(&mut self, change: Change) -> Result<()> {
         self.work.changed_catalog = true;
         self.work.txn.change_catalog(change, self.rules.lock_timeout).await
     }
@@ -114,7 +116,8 @@ impl Run {
         }
         let coordinator = &self.engine.coordinator;
         let (id, storage) = (coordinator.fresh_table_id().await?, coordinator.fresh_storage_id().await?);
-        let (table, rows) = self.planner(&catalog).create_table(create, id, storage, coordinator.map().clone())?;
+        let (mut table, rows) = self.planner(&catalog).create_table(create, id, storage, coordinator.map().clone())?;
+        self.allot_storage(&mut table, true).await?;
         self.apply(Change::CreateTable(Arc::new(table))).await?;
 
         let Some(query) = rows else { return Ok(Product::done("CREATE TABLE")) };
@@ -167,9 +170,19 @@ impl Run {
     async fn alter_table(&mut self, name: &TableName, if_exists: bool, action: &AlterAction) -> Result<()> {
         let Some(table) = self.table_to_redefine(name, if_exists).await? else { return Ok(()) };
         let catalog = self.catalog()?;
-        let Alteration { table, validations, notice } = self.planner(&catalog).alter_table(&table, action)?;
+        let alteration = self.planner(&catalog).alter_table(&table, action)?;
+        self.alter(&table, alteration).await
+    }
+
+    pub(super) async fn alter(&mut self, old: &TableDef, alteration: Alteration) -> Result<()> {
+        let Alteration { table, validations, notice } = alteration;
         notice.into_iter().for_each(|message| self.notify(message));
-        self.apply(Change::AlterTable(Arc::new(table))).await?;
+        if !validations.is_empty() {
+            // A query would take NOT NULL on trust, and would use an index that has no entries yet.
+            let mut trial = TableDef { indexes: old.indexes.clone(), ..table.clone() };
+            trial.columns.iter_mut().for_each(|column| column.nullable = true);
+            self.apply(Change::AlterTable(Arc::new(trial))).await?;
+        }
         for validation in validations {
             let (planned, snapshot) =
                 self.prepare(Request::Query(&amphora_sql::parse_query(&validation.query)?)).await?;
@@ -180,13 +193,15 @@ impl Run {
                 }
             }
         }
-        Ok(())
+        self.redefine(old, table).await
     }
 
     async fn truncate(&mut self, name: &TableName) -> Result<()> {
         let table = self.lock_table(name, |_| LockMode::Exclusive).await?;
         let storage = self.engine.coordinator.fresh_storage_id().await?;
-        self.apply(Change::AlterTable(Arc::new(TableDef { storage, ..TableDef::clone(&table) }))).await
+        let mut emptied = TableDef { storage, ..TableDef::clone(&table) };
+        self.allot_storage(&mut emptied, true).await?;
+        self.apply(Change::AlterTable(Arc::new(emptied))).await
     }
 
     async fn table_to_redefine(&mut self, name: &TableName, if_exists: bool) -> Result<Option<Arc<TableDef>>> {
@@ -195,9 +210,12 @@ impl Run {
     }
 
     /// With IF EXISTS, a missing object is only worth a notice.
-    fn unless_missing<T>(&mut self, result: Result<T>, if_exists: bool) -> Result<Option<T>> {
+    pub(super) fn unless_missing<T>(&mut self, result: Result<T>, if_exists: bool) -> Result<Option<T>> {
         match result {
-            Err(error) if if_exists && matches!(error.code, Code::UndefinedTable | Code::UndefinedDatabase) => {
+            Err(error)
+                if if_exists
+                    && matches!(error.code, Code::UndefinedTable | Code::UndefinedDatabase | Code::UndefinedIndex) =>
+            {
                 self.notify(format!("{}, skipping", error.message));
                 Ok(None)
             }

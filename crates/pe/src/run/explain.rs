@@ -76,7 +76,9 @@ fn describe_locks(locks: &[Lock], catalog: &Catalog) -> String {
     let mut phrases: Vec<_> = (locks.iter().filter_map(|lock| match (&lock.target, lock.mode) {
         (LockTarget::Table(id), LockMode::IntentWrite) => Some(format!("row hashes of {} for write", name(*id))),
         (LockTarget::Table(id), mode) => Some(format!("{} for {mode}", name(*id))),
-        (LockTarget::RowHash(id, _), mode) => Some(format!("row hashes of {} for {mode}", name(*id))),
+        (LockTarget::RowHash(id, _) | LockTarget::IndexKey(id, ..), mode) => {
+            Some(format!("row hashes of {} for {mode}", name(*id)))
+        }
         _ => None,
     }))
     .collect();
@@ -101,7 +103,7 @@ fn reach_of_values(rows: &RecordBatch, target: &Target) -> Result<Option<String>
 
 fn describe_write(Target { table, write, .. }: &Target, reach: Option<String>) -> String {
     let action = match write.shape {
-        Shape::Insert => "insert into",
+        Shape::Insert | Shape::FillIndex => "insert into",
         Shape::Delete => "delete from",
         Shape::Update => "update of",
         Shape::Merge => "merge into",
@@ -113,5 +115,7 @@ fn describe_write(Target { table, write, .. }: &Target, reach: Option<String>) -
         _ if key.is_empty() => " New rows are dealt out in blocks.".to_owned(),
         _ => format!(" Each new row goes to the AMP that owns the hash of ({}).", key.join(", ")),
     };
-    format!("We do {} {action} {}.{routing}", reach.as_deref().unwrap_or("a direct"), table.qualified_name())
+    let upkeep: String =
+        table.unique_indexes().map(|index| format!(" Index {} is kept current.", table.index_label(index))).collect();
+    format!("We do {} {action} {}.{routing}{upkeep}", reach.as_deref().unwrap_or("a direct"), table.qualified_name())
 }

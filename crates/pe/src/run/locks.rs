@@ -35,8 +35,16 @@ impl Lock {
 
     fn for_access(access: &TableAccess, mode: LockMode, nowait: bool) -> Vec<Self> {
         let on_row = |hash| Self { target: LockTarget::RowHash(access.table.id, hash), mode, nowait };
+        let keys = access.unique_keys.iter().flat_map(|(number, hashes)| {
+            hashes.iter().map(move |hash| Self {
+                target: LockTarget::IndexKey(access.table.id, *number, *hash),
+                mode,
+                nowait,
+            })
+        });
         match &access.hashes {
-            Some(hashes) => hashes.iter().copied().map(on_row).collect(),
+            None if access.unique_keys.is_some() => keys.collect(),
+            Some(hashes) => hashes.iter().copied().map(on_row).chain(keys).collect(),
             None => vec![Self::on_table(&access.table, mode, nowait)],
         }
     }
@@ -45,11 +53,11 @@ impl Lock {
 impl Planned {
     /// Whether a change locks row hashes, and so passes its rows through the PE.
     pub(super) fn locks_rows(&self, target: &Target) -> Result<bool> {
-        let by_key = |access: &TableAccess| access.hashes.is_some();
+        let by_key = |access: &TableAccess| access.hashes.is_some() || access.unique_keys.is_some();
         Ok(match &self.source {
-            _ if target.table.primary_index.is_none() => false,
+            _ if target.table.primary_index.is_none() && target.write.unique_indexes.is_empty() => false,
             Source::Ready(rows) => rows.num_rows() <= MOST_ROW_LOCKS,
-            Source::Direct(..) => true,
+            Source::Direct(_) => self.accesses.iter().all(by_key),
             Source::Plan(plan) => match self.accesses.iter().find(|access| access.is_target) {
                 Some(_) => self.accesses.iter().filter(|access| access.is_target).all(by_key),
                 None => self.accesses.iter().all(by_key) && count_scans(plan)? == self.accesses.len(),
@@ -60,7 +68,8 @@ impl Planned {
 
 /// For a writer that does not go by row hash.
 pub(super) fn table_mode(table: &TableDef, shape: Shape) -> LockMode {
-    if shape == Shape::Insert && table.uniqueness() == Uniqueness::None { LockMode::Append } else { LockMode::Write }
+    let has_keys = table.uniqueness() != Uniqueness::None || table.unique_indexes().next().is_some();
+    if shape == Shape::Insert && !has_keys { LockMode::Append } else { LockMode::Write }
 }
 
 fn mode_of(mode: sql::LockMode) -> Option<LockMode> {

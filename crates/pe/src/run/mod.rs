@@ -4,6 +4,7 @@ mod change;
 mod check;
 mod define;
 mod explain;
+mod index;
 mod inspect;
 mod locks;
 mod plan;
@@ -17,6 +18,7 @@ use amphora_catalog::Catalog;
 use amphora_core::commit::{RowCounts, Vote};
 use amphora_core::{AmpId, Code, Error, Result, StorageId};
 use amphora_exec::Batches;
+use amphora_exec::write::WritePlan;
 use amphora_logical::{Parameter, Parameters};
 use amphora_planner::Planner;
 use amphora_sql::{Isolation, Parsed, Statement};
@@ -29,6 +31,7 @@ use futures::{StreamExt, stream};
 
 pub(crate) use self::check::check_columns;
 pub(crate) use self::explain::explain_columns;
+pub(crate) use self::index::index_columns;
 use self::plan::Request;
 pub(crate) use self::plan::{Purpose, Target};
 use crate::load::Load;
@@ -60,11 +63,14 @@ impl Work {
         }
     }
 
-    /// Has the AMPs confirm what a statement staged in one table, and gives the total.
-    pub async fn end_statement(&mut self, storage: StorageId, staged: Vec<(AmpId, RowCounts)>) -> Result<RowCounts> {
+    /// Has the AMPs confirm what a statement staged in one table, and gives the total of its own rows.
+    pub async fn end_statement(&mut self, write: &WritePlan, staged: Vec<(AmpId, RowCounts)>) -> Result<RowCounts> {
         let mut total = RowCounts::default();
         staged.iter().for_each(|(_, rows)| total += *rows);
-        *self.changed_rows.entry(storage).or_default() += total.inserted.max(total.deleted);
+        // Each row has exactly one entry in each unique index.
+        let copies = 1 + write.unique_indexes.len() as u64;
+        let total = RowCounts { inserted: total.inserted / copies, deleted: total.deleted / copies };
+        *self.changed_rows.entry(write.layout.storage).or_default() += total.inserted.max(total.deleted);
         if self.vote.is_none() {
             self.txn.end_statement(staged).await?;
         }
@@ -162,6 +168,7 @@ impl Run {
             Statement::Explain { analyze: true, .. } => return Err(Error::unsupported("EXPLAIN ANALYZE")),
             Statement::Explain { statement, .. } => return Box::pin(self.explain(statement)).await,
             Statement::Check { table } => return Box::pin(self.check(table.as_ref())).await,
+            Statement::ShowIndex(table) => return self.show_index(table),
             Statement::Lock { tables, mode, nowait } => return self.lock_tables(tables, *mode, *nowait).await,
             _ => self.check_may_write()?,
         }

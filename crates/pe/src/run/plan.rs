@@ -1,15 +1,14 @@
 //! Takes a query or a change as far as an optimized plan, its locks and its snapshot.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use amphora_catalog::Catalog;
-use amphora_core::{Result, RowHash, TableDef};
+use amphora_core::{Result, TableDef};
 use amphora_exec::write::WritePlan;
 use amphora_functions::to_error;
 use amphora_logical::Parameters;
 use amphora_planner::{ChangePlan, ChangeRows, DirectPlan, Planner, Relations, TableAccess, accesses, optimize};
-use amphora_sql::{Delete, Insert, Locking, Merge, Select, Statement, Update};
+use amphora_sql::{Delete, Insert, Locking, Merge, Select, Statement, TableName, Update};
 use amphora_txn::Snapshot;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -27,6 +26,8 @@ pub(super) enum Request<'a> {
     Update(&'a Update),
     Delete(&'a Delete),
     Merge(&'a Merge),
+    /// Of the unique secondary index with this number.
+    FillIndex(&'a TableName, u16),
 }
 
 /// What becomes of a plan's rows.
@@ -45,7 +46,7 @@ pub(crate) struct Target {
 
 pub(super) enum Source {
     Ready(RecordBatch),
-    Direct(Arc<DirectPlan>, BTreeSet<RowHash>),
+    Direct(Arc<DirectPlan>),
     Plan(Box<LogicalPlan>),
 }
 
@@ -64,6 +65,7 @@ impl<'a> Request<'a> {
             Self::Update(update) => &update.locks,
             Self::Delete(delete) => &delete.locks,
             Self::Merge(merge) => &merge.locks,
+            Self::FillIndex(..) => &[],
         }
     }
 
@@ -77,6 +79,7 @@ impl<'a> Request<'a> {
             Self::Update(update) => planner.update(update)?,
             Self::Delete(delete) => planner.delete(delete)?,
             Self::Merge(merge) => planner.merge(merge)?,
+            Self::FillIndex(table, number) => planner.fill_index(table, number)?,
         };
         Ok((rows, Purpose::Change(Target { table, write, generates_identities })))
     }
@@ -85,19 +88,28 @@ impl<'a> Request<'a> {
 impl Run {
     /// The snapshot is taken after the locks, and its catalog is the one that the plan was made from.
     pub(super) async fn prepare(&mut self, request: Request<'_>) -> Result<(Planned, Snapshot)> {
-        loop {
+        'planning: loop {
             let (mut snapshot, catalog) = self.snapshot()?;
-            let planned = self.plan(request, &snapshot, &catalog, false).await?;
+            let mut planned = self.plan(request, &snapshot, &catalog, false).await?;
             let mut locks = self.locks_for(request, &planned, &catalog)?;
-            locks.retain(|lock| !self.work.txn.holds(&lock.target, lock.mode));
-            if !locks.is_empty() {
+            // Which rows a unique key leads to can change until they are locked.
+            let follows_keys = !locks.is_empty() && planned.accesses.iter().any(|access| access.unique_keys.is_some());
+            loop {
+                if follows_keys {
+                    self.read_entries(&mut planned.accesses, &snapshot).await?;
+                    locks = self.locks_for(request, &planned, &catalog)?;
+                }
+                locks.retain(|lock| !self.work.txn.holds(&lock.target, lock.mode));
+                if locks.is_empty() {
+                    break;
+                }
                 // A long wait must not keep the AMPs from discarding old rows.
                 drop(snapshot);
-                self.take_locks(locks).await?;
+                self.take_locks(std::mem::take(&mut locks)).await?;
                 let newer;
                 (snapshot, newer) = self.snapshot()?;
                 if newer.version() != catalog.version() {
-                    continue;
+                    continue 'planning;
                 }
             }
             for view in &planned.relations.system_views {
@@ -126,7 +138,9 @@ impl Run {
                 return Ok(Planned { source: Source::Ready(rows), purpose, accesses: Vec::new(), relations });
             }
         };
-        if is_explained || count_scans(&bound)? > 1 {
+        let may_search =
+            relations.tables.iter().any(|table| table.def.indexes.iter().any(|index| index.storage().is_none()));
+        if is_explained || may_search || count_scans(&bound)? > 1 {
             self.supply_statistics(&relations.tables, snapshot).await;
         }
         let plan = optimize(bound, &self.planning.state)?;
@@ -139,7 +153,7 @@ impl Run {
             (Statement::Upsert(_), Request::Update(_)) => {}
             _ => return None,
         }
-        let (database, state) = (&self.rules.database, &self.planning.state);
+        let (database, state, statistics) = (&self.rules.database, &self.planning.state, &self.engine.statistics);
         let setting = Setting::new(catalog.version(), database, &self.parameters);
         // Whatever goes wrong here goes wrong again in ordinary planning, and is reported from there.
         self.planning.cache.get(&self.parsed, setting, |setting| {
@@ -147,8 +161,12 @@ impl Run {
             let planner = Planner::new(catalog, database, state, system::schema, Parameters::Declared(&declared));
             let (ChangeRows::Query(bound), purpose) = request.bind(&planner).ok()? else { return None };
             // A view may ask for locks of its own.
-            if !planner.take_relations().views.is_empty() {
+            let Relations { tables, views, .. } = planner.take_relations();
+            if !views.is_empty() {
                 return None;
+            }
+            for table in tables {
+                statistics.current(&table.def).into_iter().for_each(|current| table.set_statistics(current));
             }
             Some(Cached { plan: Arc::new(DirectPlan::new(bound, &setting.parameters, state).ok()??), purpose })
         })
@@ -161,9 +179,8 @@ impl Run {
         {
             *write = self.planner(catalog).write_plan(table, write.shape, write.repeats)?;
         }
-        let (hashes, is_target) = (plan.hashes(&self.parameters)?, matches!(purpose, Purpose::Change(_)));
-        let accesses = vec![TableAccess { table: plan.table.clone(), hashes: Some(hashes.clone()), is_target }];
-        Ok(Planned { source: Source::Direct(plan, hashes), purpose, accesses, relations: Relations::default() })
+        let accesses = vec![plan.access(&self.parameters)?];
+        Ok(Planned { source: Source::Direct(plan), purpose, accesses, relations: Relations::default() })
     }
 }
 

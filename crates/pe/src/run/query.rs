@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use amphora_core::{AmpId, Code, Error, Result};
 use amphora_exec::write::WritePlan;
-use amphora_exec::{Batches, Query, QuerySpec};
+use amphora_exec::{Batches, Lookup, Query, QuerySpec};
 use amphora_functions::to_error;
-use amphora_planner::{AmpSet, Placement, Steps, place, subquery};
+use amphora_planner::{AmpSet, Placement, Steps, accesses, place, subquery};
 use amphora_sql::Select;
 use amphora_txn::{Route, Snapshot};
 use datafusion::common::ScalarValue;
@@ -34,22 +34,27 @@ impl Run {
 
     /// Brings a source's rows to the PE.
     pub(super) async fn read(&mut self, source: Source, snapshot: Snapshot) -> Result<Batches> {
-        let (plan, hashes) = match source {
+        let plan = match source {
             Source::Ready(rows) => return Ok(stream::iter([Ok(rows)]).boxed()),
             Source::Plan(plan) => {
                 let placement = self.place(*plan, None, &snapshot, &mut Steps::default()).await?;
                 return self.start(placement, snapshot).await;
             }
-            Source::Direct(plan, hashes) => (plan, hashes),
+            Source::Direct(plan) => plan,
         };
-        let lookup = plan.lookup(hashes);
-        let routes = self.routes(lookup.hashes.iter().map(|(amp, _)| *amp).collect()).await?;
+        let mut access = [plan.access(&self.parameters)?];
+        self.read_entries(&mut access, &snapshot).await?;
+        let (found, parameters) = (self.look_up(plan.lookup(&access[0])?, snapshot).await?, self.parameters.clone());
+        Ok(found.and_then(move |rows| ready(plan.finish(&rows, &parameters))).boxed())
+    }
+
+    pub(super) async fn look_up(&self, lookup: Lookup, snapshot: Snapshot) -> Result<Batches> {
+        let routes = self.routes(lookup.calls.iter().map(|(amp, _)| *amp).collect()).await?;
         let found = lookup.run(&Query::new(self.engine.node.clone(), self.spec(&snapshot, &routes), None))?;
         let found = stream::try_unfold((found, routes, snapshot), |(mut found, routes, snapshot)| async move {
             Ok(while_online(&routes, found.try_next()).await?.map(|rows| (rows, (found, routes, snapshot))))
         });
-        let parameters = self.parameters.clone();
-        Ok(found.and_then(move |rows| ready(plan.finish(&rows, &parameters))).boxed())
+        Ok(found.boxed())
     }
 
     /// Runs the plan's scalar subqueries first, unless the steps are only being recorded.
@@ -76,6 +81,9 @@ impl Run {
             }
             if !values.is_empty() {
                 plan = subquery::substitute(plan, &values)?;
+            }
+            if !steps.is_recording() {
+                self.read_entries(&mut accesses(&plan)?, snapshot).await?;
             }
             place(&plan, write, self.engine.coordinator.map(), &self.planning.state, steps).await
         }

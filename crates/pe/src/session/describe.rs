@@ -10,7 +10,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 
 use super::Session;
 use super::options::shown_columns;
-use crate::run::{check_columns, explain_columns};
+use crate::run::{check_columns, explain_columns, index_columns};
 use crate::system;
 
 pub struct Description {
@@ -54,6 +54,7 @@ fn describe(planner: &Planner, statement: &Statement) -> Result<Description> {
         Statement::Explain { statement, .. } => (describe(planner, statement)?.parameters, Some(explain_columns())),
         Statement::Show { name } => (Vec::new(), Some(shown_columns(Some(name))?)),
         Statement::ShowAll => (Vec::new(), Some(shown_columns(None)?)),
+        Statement::ShowIndex(_) => (Vec::new(), Some(index_columns())),
         Statement::Check { .. } => (Vec::new(), Some(check_columns())),
         _ => (Vec::new(), None),
     };

@@ -95,7 +95,9 @@ fn locks(facts: &Facts) -> Vec<Row> {
             LockTarget::Database(database) => ((Some(&**database), None), None),
             LockTarget::Name { database, name } => ((Some(&**database), Some(&**name)), None),
             LockTarget::Table(id) => (names(*id), None),
-            LockTarget::RowHash(id, hash) => (names(*id), Some(format!("{:08X}", hash.0))),
+            LockTarget::RowHash(id, hash) | LockTarget::IndexKey(id, _, hash) => {
+                (names(*id), Some(format!("{:08X}", hash.0)))
+            }
         };
         let blocker = lock.blocked_by.first().copied();
         row![lock.session, database, table, hash.as_deref(), lock.mode.to_string(), lock.granted, blocker]

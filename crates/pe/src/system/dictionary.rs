@@ -1,6 +1,7 @@
 //! The views of what is defined and stored, with Teradata's names and codes.
 
 use amphora_catalog::{Database, Relation};
+use amphora_core::{IndexKind, UniqueOrigin};
 
 use super::Kind::Name;
 use super::{BIGINT, Facts, INTEGER, Kind, Row, TEXT, View, row};
@@ -45,14 +46,37 @@ fn tables(facts: &Facts) -> Vec<Row> {
 fn index_columns(facts: &Facts) -> Vec<Row> {
     let mut rows = Vec::new();
     for table in facts.catalog.tables() {
-        let Some(index) = &table.primary_index else { continue };
-        let (unique, name) = (if index.unique { "Y" } else { "N" }, index.name.as_ref().map(|name| &*name.declared));
-        for (position, column) in (1..).zip(table.primary_index_positions()) {
-            let column = &*table.columns[column].name.declared;
-            rows.push(row![&*table.database.declared, &*table.name.declared, 1, "P", unique, name, column, position]);
+        let primary = table.primary_index.iter().map(|index| (1, "P", index.unique, &index.name, &index.columns));
+        let secondary = table.indexes.iter().map(|index| {
+            (index.number, index_type(&index.kind), index.storage().is_some(), &index.name, &index.columns)
+        });
+        for (number, kind, is_unique, name, columns) in primary.chain(secondary) {
+            let (unique, name) = (if is_unique { "Y" } else { "N" }, name.as_ref().map(|name| &*name.declared));
+            for (position, column) in (1..).zip(table.positions_of(columns)) {
+                let column = &*table.columns[column].name.declared;
+                rows.push(row![
+                    &*table.database.declared,
+                    &*table.name.declared,
+                    number,
+                    kind,
+                    unique,
+                    name,
+                    column,
+                    position
+                ]);
+            }
         }
     }
     rows
+}
+
+fn index_type(kind: &IndexKind) -> &'static str {
+    match kind {
+        IndexKind::Unique { origin: UniqueOrigin::PrimaryKey, .. } => "K",
+        IndexKind::Unique { origin: UniqueOrigin::Constraint, .. } => "U",
+        IndexKind::NonUnique { ordered_by: Some(_) } => "V",
+        _ => "S",
+    }
 }
 
 fn sizes(facts: &Facts) -> Vec<Row> {

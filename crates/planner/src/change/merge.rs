@@ -65,8 +65,9 @@ impl Planner<'_> {
         };
         let deleting = (1..).zip(&merge.clauses).filter(|(_, clause)| clause.action == MergeAction::Delete);
         let is_stored = deleting.fold(lit(true), |stored, (number, _)| stored.and(!is_clause(number)));
-        let row =
-            row_id.iter().cloned().chain(setters.into_iter().zip(old_row).map(new_value)).chain([is_stored]).collect();
+        let old_keys = unique_keys(&table).map(|position| old_row[position].clone());
+        let new_row = setters.into_iter().zip(old_row).map(new_value);
+        let row = row_id.iter().cloned().chain(new_row).chain([is_stored]).chain(old_keys).collect();
         let acted_on =
             LogicalPlanBuilder::from(bound.plan).filter(!is_clause(NO_CLAUSE)).and_then(LogicalPlanBuilder::build);
 

@@ -10,8 +10,8 @@ mod values;
 
 use std::sync::Arc;
 
-use amphora_core::{Code, ColumnDef, Error, Name, Result, TableDef};
-use amphora_exec::write::{Constraint, Repeats, Shape, WritePlan};
+use amphora_core::{Code, ColumnDef, Error, Name, Result, SecondaryIndex, TableDef};
+use amphora_exec::write::{Constraint, Repeats, Shape, UniqueIndex, WritePlan};
 use amphora_functions::to_error;
 use amphora_logical::Target;
 use amphora_sql::ast;
@@ -51,6 +51,7 @@ impl Planner<'_> {
             repeats,
             columns: table.columns.iter().map(|column| (column.name.key.clone(), column.nullable)).collect(),
             checks: Vec::new(),
+            unique_indexes: table.indexes.iter().filter_map(|index| unique_index(table, index)).collect(),
         };
         for check in table.checks.iter().filter(|_| shape != Shape::Delete) {
             let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
@@ -96,6 +97,19 @@ impl Planner<'_> {
             .build();
         ExprSimplifier::new(context).simplify(expr).map_err(to_error)
     }
+}
+
+fn unique_index(table: &TableDef, index: &SecondaryIndex) -> Option<UniqueIndex> {
+    Some(UniqueIndex {
+        number: index.number,
+        entries: table.entry_layout(index)?,
+        key: table.positions_of(&index.columns),
+    })
+}
+
+/// Where the keys of the unique secondary indexes are in a row, one after another.
+fn unique_keys(table: &TableDef) -> impl Iterator<Item = usize> {
+    table.unique_indexes().flat_map(|index| table.positions_of(&index.columns))
 }
 
 /// Where the named columns are in the table. No names means all of them.

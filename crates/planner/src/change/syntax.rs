@@ -32,6 +32,10 @@ impl TargetTable {
         row_id_fields().iter().map(|field| self.column(field.name())).collect()
     }
 
+    pub fn unique_keys(&self, table: &TableDef) -> Vec<Expr> {
+        super::unique_keys(table).map(|position| self.column(&table.columns[position].name.key)).collect()
+    }
+
     pub fn beside(&self, others: &[TableWithJoins]) -> Vec<TableWithJoins> {
         let target = TableWithJoins { relation: self.factor.clone(), joins: Vec::new() };
         std::iter::once(target).chain(others.iter().cloned()).collect()

@@ -3,7 +3,7 @@
 use amphora_core::{ROW_ID_COLUMNS, Result};
 use amphora_exec::write::{Repeats, Shape};
 use amphora_functions::to_error;
-use amphora_sql::{Assignment, Delete, Update};
+use amphora_sql::{Assignment, Delete, TableName, Update};
 use datafusion::common::tree_node::TreeNode;
 
 use super::syntax::{TargetTable, select};
@@ -23,6 +23,7 @@ impl Planner<'_> {
             targets[ROW_ID_COLUMNS + position] = target(column);
             generates_identities |= value.is_none() && column.identity.is_some();
         }
+        values.extend(from.unique_keys(&table));
         let bound = self.query_into(&*select(values, from.beside(&update.from), update.filter.clone())?, &targets)?;
         let write = self.write_plan(&table, Shape::Update, repeats_if_joined(&bound.plan, Repeats::Refused)?)?;
         Ok(ChangePlan {
@@ -34,10 +35,26 @@ impl Planner<'_> {
         })
     }
 
+    /// The entries of a unique secondary index, for the rows that a table has already.
+    pub fn fill_index(&self, name: &TableName, number: u16) -> Result<ChangePlan> {
+        let mut only_this = TableDef { checks: Vec::new(), ..TableDef::clone(&*self.table(name)?) };
+        only_this.indexes.retain(|index| index.number == number);
+        let from = TargetTable::new(&only_this, &amphora_sql::Target { table: name.clone(), alias: None })?;
+        let values = from.row_id().into_iter().chain(from.unique_keys(&only_this)).collect();
+        Ok(ChangePlan {
+            table: self.table(name)?,
+            write: self.write_plan(&only_this, Shape::FillIndex, Repeats::Impossible)?,
+            rows: ChangeRows::Query(self.query(&*select(values, from.beside(&[]), None)?)?.plan),
+            generates_identities: false,
+            parameters: Vec::new(),
+        })
+    }
+
     pub fn delete(&self, delete: &Delete) -> Result<ChangePlan> {
         let table = self.table(&delete.target.table)?;
         let from = TargetTable::new(&table, &delete.target)?;
-        let bound = self.query(&*select(from.row_id(), from.beside(&delete.using), delete.filter.clone())?)?;
+        let values = from.row_id().into_iter().chain(from.unique_keys(&table)).collect();
+        let bound = self.query(&*select(values, from.beside(&delete.using), delete.filter.clone())?)?;
         let write = self.write_plan(&table, Shape::Delete, repeats_if_joined(&bound.plan, Repeats::Ignored)?)?;
         Ok(ChangePlan {
             table,

@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use amphora_core::{Check, Code, Error, Name, Result, TableDef, Uniqueness, Value};
+use amphora_core::{Check, Code, Error, IndexKind, Name, Result, TableDef, UniqueOrigin, Uniqueness, Value};
 use amphora_functions::to_error;
-use amphora_sql::{AlterAction, ColumnSpec, ast, quote_identifier};
+use amphora_sql::{AlterAction, ColumnSpec, Key, ast, quote_identifier};
 use datafusion::logical_expr::Expr;
 
+use super::index::{add_index, key_spec, named};
 use super::sql_name;
 use super::table::add_column;
 use crate::Planner;
@@ -53,6 +54,12 @@ impl Planner<'_> {
                 }
             }
             AlterAction::AddCheck(check) => change.add_check(check),
+            AlterAction::AddKey(key) => change.add_key(key)?,
+            AlterAction::DropConstraint { name, .. }
+                if let Some(position) = named(table, name).filter(|at| table.indexes[*at].storage().is_some()) =>
+            {
+                change.table.indexes.remove(position);
+            }
             AlterAction::DropConstraint { name, if_exists } => {
                 let is_named =
                     |candidate: &Option<Name>| candidate.as_ref().is_some_and(|candidate| candidate.key == name.key);
@@ -100,6 +107,24 @@ impl Alteration {
         self.require_none(&format!("WHERE NOT (\n{}\n)", check.condition), Error::new(Code::CheckViolation, message));
     }
 
+    fn add_key(&mut self, key: &Key) -> Result<()> {
+        let is_primary = |kind: &IndexKind| matches!(kind, IndexKind::Unique { origin: UniqueOrigin::PrimaryKey, .. });
+        if key.primary && self.table.indexes.iter().any(|index| is_primary(&index.kind)) {
+            return Err(Error::new(Code::InvalidDefinition, "multiple primary keys for a table are not allowed"));
+        }
+        for name in key.columns.iter().filter(|_| key.primary) {
+            let position = position(&self.table, name)?;
+            if std::mem::replace(&mut self.table.columns[position].nullable, false) {
+                let message = format!("column \"{name}\" of table \"{}\" contains null values", self.table.name);
+                self.require_none(
+                    &format!("WHERE {} IS NULL", quote_identifier(&name.key)),
+                    Error::new(Code::NullViolation, message),
+                );
+            }
+        }
+        add_index(&mut self.table, &key_spec(key))
+    }
+
     fn drop_column(&mut self, name: &Name) -> Result<()> {
         let table = &mut self.table;
         let position = position(table, name)?;
@@ -108,6 +133,11 @@ impl Alteration {
             return Err(Error::new(Code::IndexedColumn, refusal)
                 .with_detail("The column is part of the primary index, which decides where each row is stored.")
                 .with_hint("Copy the rows into a table with a different primary index."));
+        }
+        if let Some(index) = table.indexes.iter().find(|index| index.columns.contains(&table.columns[position].id)) {
+            return Err(Error::new(Code::IndexedColumn, refusal)
+                .with_detail(format!("The column is part of index {}.", table.index_label(index)))
+                .with_hint("Drop the index first."));
         }
         if table.columns.len() == 1 {
             return Err(Error::new(Code::InvalidDefinition, refusal).with_detail("It is the table's only column."));

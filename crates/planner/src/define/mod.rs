@@ -1,6 +1,7 @@
 //! Works out the definitions that CREATE and ALTER ask for. The PE commits them.
 
 mod alter;
+mod index;
 mod table;
 mod view;
 
@@ -10,6 +11,7 @@ use amphora_core::{Code, Error, MAX_COLUMNS, Name, Result, SYSTEM_DATABASE, Tabl
 use amphora_sql::{TableName, quote_identifier};
 
 pub use alter::{Alteration, Validation};
+pub use index::NO_STORAGE;
 
 use crate::Planner;
 

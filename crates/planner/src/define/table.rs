@@ -7,9 +7,9 @@ use amphora_functions::to_error;
 use amphora_sql::{ColumnSpec, CreateTable, IndexClause, Key, TableBody, ast};
 use datafusion::common::DFSchema;
 
+use super::index::{add_index, ids, key_spec};
 use super::{check_column_names, renamed, sql_name};
 use crate::Planner;
-use crate::change::positions;
 
 impl Planner<'_> {
     /// The new table, and the query that fills it, if any.
@@ -31,6 +31,7 @@ impl Planner<'_> {
             primary_index: None,
             is_set: false,
             checks: Vec::new(),
+            indexes: Vec::new(),
         };
         let mut rows = None;
         match &create.body {
@@ -38,6 +39,7 @@ impl Planner<'_> {
                 columns.iter().for_each(|column| add_column(&mut table, column));
                 table.checks = checks.clone();
                 table.primary_index = primary_index(&table, create.index.as_ref(), keys)?;
+                keys.iter().try_for_each(|key| add_key(&mut table, key))?;
             }
             TableBody::Query { columns, source, with_data } => {
                 let outputs = self.query(&source.query)?.columns;
@@ -61,12 +63,14 @@ impl Planner<'_> {
                 table.columns.iter_mut().for_each(|column| (column.fill, column.identity) = (Value::Null, None));
                 if create.index.is_some() {
                     table.primary_index = primary_index(&table, create.index.as_ref(), &[])?;
+                    table.indexes.clear();
                     table.is_set &= table.primary_index.is_some();
                 }
                 let everything = amphora_sql::parse_query(&format!("SELECT * FROM {}", sql_name(&model)))?;
                 rows = with_data.then_some(everything.query);
             }
         }
+        create.secondary_indexes.iter().try_for_each(|index| add_index(&mut table, index))?;
         table.is_set = create.is_set.unwrap_or(table.is_set);
         if table.is_set && table.primary_index.is_none() {
             return Err(Error::new(Code::InvalidDefinition, "a table with NO PRIMARY INDEX cannot be a SET table")
@@ -108,16 +112,15 @@ pub(super) fn add_column(table: &mut TableDef, spec: &ColumnSpec) {
 
 /// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or the first column.
 fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -> Result<Option<PrimaryIndex>> {
-    let ids = |names: &[Name]| {
-        Ok::<Vec<_>, Error>(positions(table, names)?.into_iter().map(|at| table.columns[at].id).collect())
-    };
     let first_key = keys.iter().find(|key| key.primary).or(keys.first());
-    let mut index = match (clause, first_key) {
+    let index = match (clause, first_key) {
         (Some(IndexClause::NoPrimary), _) => None,
         (Some(IndexClause::Primary { name, unique, columns }), _) => {
-            Some(PrimaryIndex { name: name.clone(), columns: ids(columns)?, unique: *unique })
+            Some(PrimaryIndex { name: name.clone(), columns: ids(table, columns)?, unique: *unique })
         }
-        (None, Some(key)) => Some(PrimaryIndex { name: key.name.clone(), columns: ids(&key.columns)?, unique: true }),
+        (None, Some(key)) => {
+            Some(PrimaryIndex { name: key.name.clone(), columns: ids(table, &key.columns)?, unique: true })
+        }
         (None, None) => {
             table.columns.first().map(|column| PrimaryIndex { name: None, columns: vec![column.id], unique: false })
         }
@@ -126,15 +129,15 @@ fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -
         let message = format!("a primary index can have at most {MAX_PRIMARY_INDEX_COLUMNS} columns");
         return Err(Error::new(Code::TooManyColumns, message));
     }
-    for key in keys {
-        let columns = BTreeSet::from_iter(ids(&key.columns)?);
-        let Some(index) = index.as_mut().filter(|index| columns == index.columns.iter().copied().collect()) else {
-            let kind = if key.primary { "PRIMARY KEY" } else { "UNIQUE constraint" };
-            return Err(Error::unsupported(format_args!("a {kind} that needs a unique secondary index"))
-                .with_detail("Its columns are not those of the primary index.")
-                .with_hint("Make these columns the primary index."));
-        };
-        index.unique = true;
-    }
     Ok(index)
+}
+
+/// A key on the columns of the primary index makes that unique. Any other is a unique secondary index.
+fn add_key(table: &mut TableDef, key: &Key) -> Result<()> {
+    let columns = BTreeSet::from_iter(ids(table, &key.columns)?);
+    match table.primary_index.as_mut().filter(|index| columns == index.columns.iter().copied().collect()) {
+        Some(index) => index.unique = true,
+        None => add_index(table, &key_spec(key))?,
+    }
+    Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use amphora_core::{AmpId, ROW_ID_COLUMNS, Result, RowHash, TableDef};
+use amphora_core::{IndexKind, ROW_ID_COLUMNS, Result, SecondaryIndex, TableDef};
+use amphora_exec::bynet::Sought;
 use amphora_exec::{Lookup, PhysicalExpr, Plan, Site, Source, SourceExec};
 use amphora_functions::to_error;
 use datafusion::catalog::TableProvider;
@@ -16,7 +17,8 @@ use super::lower::lower;
 use super::spread::Spread;
 use super::{Placer, Rows};
 use crate::explain::about_rows;
-use crate::{StoredTable, SystemView, access};
+use crate::path::{Search, Way, best_search};
+use crate::{StoredTable, SystemView, TableAccess, access};
 
 impl Placer<'_> {
     pub(super) async fn scan(&mut self, node: &LogicalPlan, scan: &TableScan, filter: Option<&Expr>) -> Result<Rows> {
@@ -28,22 +30,32 @@ impl Placer<'_> {
         let fetched: Vec<_> = row_id.chain(wanted.iter().copied().filter(|at| *at >= table.first_column())).collect();
         let filters = filter.map_or(&scan.filters[..], std::slice::from_ref);
 
-        let (source, site, spread, step) = match access::key_hashes(def, filters)? {
-            Some(hashes) => {
-                let hashes = access::by_owner(hashes, &def.map);
-                self.looked_up.extend(hashes.iter().map(|(amp, _)| amp));
-                let step = self.steps.add(|| describe_lookup(def, &hashes));
-                (Source::Lookup(Lookup { table: read, hashes }), Site::Pe, None, step)
+        let mut access = TableAccess::of_filters(&table, filters)?;
+        if let Some(keys) = &access.unique_keys {
+            // EXPLAIN reads no entries.
+            let found = table.found.lock().get(keys).cloned().or_else(|| self.steps.is_recording().then(Vec::new));
+            found.into_iter().for_each(|ids| access.set_found(ids));
+        }
+        let (source, site, spread, step) = match access.lookup(&read)? {
+            Some(lookup) => {
+                self.looked_up.extend(lookup.calls.iter().map(|(amp, _)| amp));
+                let step = self.steps.add(|| describe_lookup(&access, &lookup));
+                (Source::Lookup(lookup), Site::Pe, None, step)
             }
             None => {
                 let key = table.primary_index().into_iter().map(|key| wanted.iter().position(|column| *column == key));
                 let spread = Spread::by(key).filter(|_| def.map == *self.map);
-                let size = table.statistics().and_then(|statistics| statistics.num_rows.get_value().copied());
-                let step = self.steps.add(|| {
-                    let size = size.map(|rows| format!(", which has {}", about_rows(rows as f64))).unwrap_or_default();
-                    format!("We do an all-AMPs scan of {}{size}.", def.qualified_name())
+                let search = best_search(&table, filters);
+                let marks = search.as_ref().map(|search| search.marks(def)).transpose()?.flatten();
+                let step = self.steps.add(|| match search.filter(|_| marks.is_some()) {
+                    Some(search) => describe_search(def, search.index),
+                    None => describe_scan(&table, filters),
                 });
-                (Source::Scan(read, access::ranges(def, filters)), Site::Amps, spread, step)
+                let source = match marks {
+                    Some(marks) => Source::Search(read, Sought::Marks(marks)),
+                    None => Source::Scan(read, access::ranges(def, filters)),
+                };
+                (source, Site::Amps, spread, step)
             }
         };
         let schema = Arc::new(table.schema().project(&fetched)?);
@@ -71,10 +83,50 @@ impl Placer<'_> {
     }
 }
 
-fn describe_lookup(table: &TableDef, hashes: &[(AmpId, Vec<RowHash>)]) -> String {
-    let amps: Vec<_> = hashes.iter().map(|(amp, _)| amp.to_string()).collect();
-    let (reach, noun) = if amps.len() == 1 { ("single-AMP", "AMP") } else { ("group-AMP", "AMPs") };
-    let unique = if table.primary_index.as_ref().is_some_and(|index| index.unique) { "unique " } else { "" };
-    let name = table.qualified_name();
-    format!("We do a {reach} retrieve from {name} by way of the {unique}primary index, on {noun} {}.", amps.join(", "))
+fn describe_lookup(access: &TableAccess, lookup: &Lookup) -> String {
+    let (table, name) = (&access.table, access.table.qualified_name());
+    match access.way() {
+        Some(Way::Unique(index)) => {
+            let reach =
+                if access.unique_keys.as_ref().is_some_and(|(_, keys)| keys.len() == 1) { "two" } else { "group" };
+            format!("We do a {reach}-AMP retrieve from {name} by way of index {}.", table.index_label(index))
+        }
+        Some(Way::NonUnique(index)) => describe_search(table, index) + " The PE calls each AMP directly.",
+        _ => {
+            let amps: Vec<_> = lookup.calls.iter().map(|(amp, _)| amp.to_string()).collect();
+            let (reach, noun) = if amps.len() == 1 { ("single-AMP", "AMP") } else { ("group-AMP", "AMPs") };
+            let unique = if table.primary_index.as_ref().is_some_and(|index| index.unique) { "unique " } else { "" };
+            format!(
+                "We do a {reach} retrieve from {name} by way of the {unique}primary index, on {noun} {}.",
+                amps.join(", ")
+            )
+        }
+    }
+}
+
+fn describe_search(table: &TableDef, index: &SecondaryIndex) -> String {
+    format!("We do an all-AMPs retrieve from {} by way of index {}.", table.qualified_name(), table.index_label(index))
+}
+
+/// Also says why each index on a filtered column is of no use.
+fn describe_scan(table: &StoredTable, filters: &[Expr]) -> String {
+    let def = &table.def;
+    let size = table.stored_statistics().map(|known| format!(", which has {}", about_rows(known.rows as f64)));
+    let mut text = format!("We do an all-AMPs scan of {}{}.", def.qualified_name(), size.unwrap_or_default());
+    let filtered: Vec<_> =
+        filters.iter().flat_map(Expr::column_refs).filter_map(|column| def.position_of(&column.name)).collect();
+    for index in
+        def.indexes.iter().filter(|index| def.positions_of(&index.columns).iter().any(|at| filtered.contains(at)))
+    {
+        let reason = match (&index.kind, Search::new(table, index, filters).and_then(|search| search.rows)) {
+            (IndexKind::Unique { .. }, _) => {
+                "it is unique, and so needs each of its columns to equal a value".to_owned()
+            }
+            (IndexKind::Hive { is_built: false, .. }, _) => "it awaits ALTER INDEX ... REBUILD".to_owned(),
+            (_, Some(rows)) => format!("it would find {}, which a scan reads faster", about_rows(rows)),
+            (_, None) => "the conditions do not confine its first column to a list of values or a range".to_owned(),
+        };
+        text += &format!(" Index {} is not used, because {reason}.", def.index_label(index));
+    }
+    text
 }

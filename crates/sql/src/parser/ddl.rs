@@ -1,6 +1,6 @@
 //! Databases and views, and the statements that drop, rename, alter or empty a table.
 
-use amphora_core::{Check, Error, Result};
+use amphora_core::Result;
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
@@ -12,6 +12,9 @@ impl Parser<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
         if self.eat_any(&["DATABASE", "SCHEMA"]) {
             return self.create_database();
+        }
+        if self.at_index() {
+            return self.create_index();
         }
         let or_replace = self.eat("OR REPLACE");
         if self.eat("VIEW") {
@@ -53,8 +56,11 @@ impl Parser<'_> {
             let if_exists = self.eat("IF EXISTS");
             return Ok(Statement::DropDatabase { names: self.list(Self::name)?, if_exists, cascade: self.cascade() });
         }
+        if self.eat("INDEX") {
+            return self.drop_index();
+        }
         let is_view = self.choose(&[("TABLE", false), ("VIEW", true)]);
-        let is_view = is_view.ok_or_else(|| self.unexpected("TABLE, VIEW, DATABASE or SCHEMA"))?;
+        let is_view = is_view.ok_or_else(|| self.unexpected("TABLE, VIEW, INDEX, DATABASE or SCHEMA"))?;
         let if_exists = self.eat("IF EXISTS");
         let names = self.list(Self::table_name)?;
         let cascade = self.cascade();
@@ -113,7 +119,7 @@ impl Parser<'_> {
         let action = if self.eat("DROP CONSTRAINT") {
             let if_exists = self.eat("IF EXISTS");
             let name = self.name()?;
-            self.cascade(); // Nothing can depend on a check.
+            self.cascade(); // Nothing can depend on a constraint.
             AlterAction::DropConstraint { name, if_exists }
         } else if self.eat_any(&["DROP COLUMN", "DROP"]) {
             let if_exists = self.eat("IF EXISTS");
@@ -143,21 +149,21 @@ impl Parser<'_> {
     }
 
     fn add_to_table(&mut self, actions: &mut Vec<AlterAction>) -> Result<()> {
-        let start = self.index();
         let mut constraints = Constraints::default();
         if self.table_constraint(&mut constraints)? {
-            actions.extend(self.only_checks(start, constraints)?.into_iter().map(AlterAction::AddCheck));
+            actions.extend(constraints.checks.into_iter().map(AlterAction::AddCheck));
+            actions.extend(constraints.keys.into_iter().map(AlterAction::AddKey));
             return Ok(());
         }
         let mut add_column = |parser: &mut Self| {
             let if_not_exists = parser.eat("IF NOT EXISTS");
             let mut constraints = Constraints::default();
             let column = parser.column(&mut constraints)?;
-            actions.push(AlterAction::AddColumn {
-                column,
-                checks: parser.only_checks(start, constraints)?,
-                if_not_exists,
-            });
+            if if_not_exists && !constraints.keys.is_empty() {
+                return Err(parser.refuse("a key on a column that is added with IF NOT EXISTS"));
+            }
+            actions.push(AlterAction::AddColumn { column, checks: constraints.checks, if_not_exists });
+            actions.extend(constraints.keys.into_iter().map(AlterAction::AddKey));
             Ok(())
         };
         // Hive's ADD COLUMNS (a INT, b INT).
@@ -167,15 +173,5 @@ impl Parser<'_> {
         }
         self.eat("COLUMN");
         add_column(self)
-    }
-
-    fn only_checks(&self, start: usize, constraints: Constraints) -> Result<Vec<Check>> {
-        match constraints.keys.first() {
-            Some(key) => {
-                let kind = if key.primary { "PRIMARY KEY" } else { "UNIQUE" };
-                Err(self.place(start, Error::unsupported(format_args!("ALTER TABLE ... ADD {kind}"))))
-            }
-            None => Ok(constraints.checks),
-        }
     }
 }

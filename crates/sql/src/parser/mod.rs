@@ -8,6 +8,7 @@ mod column;
 mod copy;
 mod ddl;
 mod dml;
+mod index;
 mod query;
 mod refusals;
 mod session;
@@ -84,6 +85,8 @@ impl<'a> Parser<'a> {
             "CT" => self.create_table(None),
             "REPLACE" => self.expect("VIEW").and_then(|()| self.create_view(true)),
             "DROP" => self.drop(),
+            "ALTER" if self.eat("INDEX") => self.alter_index(),
+            "SHOW" if let Some(statement) = self.show_index()? => Ok(statement),
             "ALTER" => self.alter_table(),
             "RENAME" => self.rename_table(),
             "TRUNCATE" => self.truncate(),

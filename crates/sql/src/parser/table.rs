@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Token;
 
 use super::Parser;
 use super::column::Constraints;
-use crate::{CreateTable, IndexClause, Statement, TableBody};
+use crate::{CreateTable, IndexClause, IndexSpec, Statement, TableBody};
 
 impl Parser<'_> {
     /// Everything after the word TABLE.
@@ -19,22 +19,29 @@ impl Parser<'_> {
         }
         let has_definitions =
             *self.peek() == Token::LParen && !matches!(self.peek_nth(2), Token::Comma | Token::RParen);
-        let mut index = None;
+        let (mut index, mut secondary_indexes) = (None, Vec::new());
         let body = if has_definitions {
             self.table_elements()?
         } else {
             let columns = self.optional_column_names()?;
-            self.index_clause(&mut index)?;
+            self.index_clause(&mut index, &mut secondary_indexes)?;
             self.table_source(columns)?
         };
-        self.index_clause(&mut index)?;
+        self.index_clause(&mut index, &mut secondary_indexes)?;
         if has_definitions && self.at("AS") {
             return Err(self.refuse("CREATE TABLE AS with column definitions"));
         }
         if self.at("WITH") && *self.peek_nth(1) == Token::LParen || self.at("USING") {
             return Err(self.refuse("a storage parameter"));
         }
-        Ok(Statement::CreateTable(Box::new(CreateTable { name, if_not_exists, is_set, body, index })))
+        Ok(Statement::CreateTable(Box::new(CreateTable {
+            name,
+            if_not_exists,
+            is_set,
+            body,
+            index,
+            secondary_indexes,
+        })))
     }
 
     fn table_elements(&mut self) -> Result<TableBody> {
@@ -102,18 +109,21 @@ impl Parser<'_> {
         self.choose(&[("WITH DATA", true), ("WITH NO DATA", false)])
     }
 
-    fn index_clause(&mut self, index: &mut Option<IndexClause>) -> Result<()> {
+    fn index_clause(&mut self, index: &mut Option<IndexClause>, secondary: &mut Vec<IndexSpec>) -> Result<()> {
         loop {
             let start = self.index();
             let clause = if self.eat("NO PRIMARY INDEX") {
-                IndexClause::NoPrimary
+                Some(IndexClause::NoPrimary)
             } else if let Some(unique) = self.choose(&[("UNIQUE PRIMARY INDEX", true), ("PRIMARY INDEX", false)]) {
                 let name = self.at_name().then(|| self.name()).transpose()?;
-                IndexClause::Primary { name, unique, columns: self.key_columns()? }
+                Some(IndexClause::Primary { name, unique, columns: self.key_columns()? })
+            } else if self.at_index() {
+                secondary.push(self.index_definition()?);
+                None
             } else {
                 return Ok(());
             };
-            if index.replace(clause).is_some() {
+            if clause.is_some_and(|clause| index.replace(clause).is_some()) {
                 return Err(self.error(start, Code::InvalidDefinition, "a table can have only one primary index"));
             }
             if *self.peek_nth(1) != Token::EOF {

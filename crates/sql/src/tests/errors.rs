@@ -52,7 +52,6 @@ fn a_syntax_error_points_at_the_mistake() {
 #[rustfmt::skip]
 pub(super) const REFUSALS: &[(&str, &str)] = &[
     ("CREATE TABLE t (a INT) PRIMARY INDEX (a) ‸PARTITION BY RANGE_N(a BETWEEN 1 AND 9)", "PARTITION BY"),
-    ("CREATE TABLE t (a INT) PRIMARY INDEX (a), ‸UNIQUE INDEX (a)", "UNIQUE INDEX"),
     ("CREATE TABLE t, ‸NO FALLBACK (a INT)", "NO FALLBACK"),
     ("CREATE MULTISET ‸VOLATILE TABLE t (a INT)", "VOLATILE"),
     ("CREATE TABLE t (a CHAR DEFAULT 'a' ‸NOT CASESPECIFIC)", "NOT CASESPECIFIC"),
@@ -63,7 +62,7 @@ pub(super) const REFUSALS: &[(&str, &str)] = &[
     ("CREATE TABLE t (a ‸JSON)", "type JSON"),
     ("CREATE TABLE t (a INT CHECK (‸a IN (SELECT 1)))", "a subquery in a check constraint"),
     ("CREATE DATABASE d ‸AS PERM = 1", "CREATE DATABASE ... AS"),
-    ("‸CREATE UNIQUE INDEX i ON t (a)", "CREATE UNIQUE INDEX"),
+    ("CREATE UNIQUE INDEX i ON t (a) ‸WHERE a > 0", "a partial index"),
     ("‸REPLACE MACRO m AS (SEL 1; SEL 2;)", "REPLACE MACRO"),
     ("ALTER TABLE t ‸ALTER COLUMN a TYPE INT", "ALTER TABLE ... ALTER COLUMN"),
     ("ALTER TABLE t ADD ‸PRIMARY KEY (a)", "ALTER TABLE ... ADD PRIMARY KEY"),

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Footer, Span};
 use crate::Options;
+use crate::index::IndexName;
 
 const FOLDER: &str = "segments";
 const SUFFIX: &str = ".parquet";
@@ -24,7 +25,7 @@ const CACHE_SHARDS: usize = 4;
 const TYPICAL_ITEM_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct FileId(u64);
+pub(crate) struct FileId(pub u64);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Item {
@@ -57,7 +58,9 @@ pub(crate) struct Files {
     pub options: Options,
     /// Unknown while the directory is blank.
     pub amp: OnceLock<AmpId>,
-    disk: Disk,
+    pub disk: Disk,
+    /// The index files found at the start, until their segments take them.
+    indexes: Mutex<BTreeMap<FileId, Vec<IndexName>>>,
     next_id: AtomicU64,
     /// Found at start, but not listed: what a crash left half written or half removed.
     leftovers: Mutex<Vec<FileId>>,
@@ -75,8 +78,20 @@ impl Files {
     pub fn open(disk: Disk, options: Options, listed: &BTreeMap<FileId, bool>) -> Result<Arc<Self>> {
         disk.create_dir(FOLDER)?;
         let id_of = |name: &String| name.strip_suffix(SUFFIX)?.parse().ok().map(FileId);
-        let found: BTreeSet<_> = disk.list(FOLDER)?.iter().filter_map(id_of).collect();
-        let highest = found.iter().chain(listed.keys()).max().map_or(0, |id| id.0);
+        let names = disk.list(FOLDER)?;
+        let found: BTreeSet<_> = names.iter().filter_map(id_of).collect();
+        let mut indexes = BTreeMap::<_, Vec<IndexName>>::new();
+        for name in &names {
+            match IndexName::parse(name) {
+                Some((index, true)) if listed.contains_key(&index.segment) => {
+                    indexes.entry(index.segment).or_default().push(index)
+                }
+                Some(_) => disk.remove(&Self::path_of(name))?,
+                None => {}
+            }
+        }
+        let index_ids = indexes.values().flatten().map(|index| &index.id);
+        let highest = found.iter().chain(listed.keys()).chain(index_ids).max().map_or(0, |id| id.0);
         let mut leftovers: Vec<_> = found.iter().filter(|id| !listed.contains_key(id)).copied().collect();
         // If the list is older than the files, a leftover may be what the missing segment was merged into.
         if let Some((id, _)) = listed.iter().find(|(id, is_committed)| **is_committed && !found.contains(id)) {
@@ -91,7 +106,15 @@ impl Files {
             .map_err(Error::internal)?;
         let cache = Cache::with_options(sizing, Weigher, Default::default(), DefaultLifecycle::default());
         let (next_id, leftovers) = (AtomicU64::new(highest + 1), Mutex::new(leftovers));
-        Ok(Arc::new(Self { options, amp: OnceLock::new(), disk, next_id, leftovers, cache }))
+        Ok(Arc::new(Self {
+            options,
+            amp: OnceLock::new(),
+            disk,
+            indexes: Mutex::new(indexes),
+            next_id,
+            leftovers,
+            cache,
+        }))
     }
 
     /// Only once the PE has found the key-value store current: a stale one does not list the newest segments.
@@ -117,7 +140,15 @@ impl Files {
         Error::new(Code::Corrupt, message).with_detail(detail)
     }
 
-    pub(super) fn new_id(&self) -> FileId {
+    pub fn path_of(name: &str) -> String {
+        format!("{FOLDER}/{name}")
+    }
+
+    pub(super) fn take_indexes(&self, segment: FileId) -> Vec<IndexName> {
+        self.indexes.lock().remove(&segment).unwrap_or_default()
+    }
+
+    pub fn new_id(&self) -> FileId {
         FileId(self.next_id.fetch_add(1, Ordering::Relaxed))
     }
 
@@ -138,5 +169,5 @@ impl Files {
 }
 
 fn path(id: FileId) -> String {
-    format!("{FOLDER}/{:010}{SUFFIX}", id.0)
+    Files::path_of(&format!("{:010}{SUFFIX}", id.0))
 }

@@ -30,6 +30,7 @@ pub(crate) use self::footer::Footer;
 pub(crate) use self::read::{Caching, Span};
 pub(crate) use self::write::{SegmentWriter, Shape};
 use crate::deletes::Hits;
+use crate::index::{IndexFile, Indexes};
 use crate::statistics::ColumnStatistics;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,13 +53,14 @@ pub(crate) struct Entry {
     pub file_bytes: u64,
     /// Where the directory begins, and the checksum from there to the end.
     tail_offset: u64,
-    tail_checksum: u32,
+    pub tail_checksum: u32,
 }
 
 /// Whoever holds one can read it, even after it has been merged away.
 pub(crate) struct Segment {
     pub entry: Entry,
-    files: Arc<Files>,
+    pub files: Arc<Files>,
+    pub indexes: Indexes,
     listed: AtomicBool,
     summary: OnceLock<Vec<ColumnStatistics>>,
     /// Of a file of deletes: the rows that it names in each segment asked about so far.
@@ -69,7 +71,8 @@ impl Segment {
     /// It starts unlisted.
     pub fn new(files: &Arc<Files>, entry: Entry) -> Arc<Self> {
         let (listed, summary, hits) = Default::default();
-        Arc::new(Self { entry, files: files.clone(), listed, summary, hits })
+        let indexes = Indexes::new(files.take_indexes(entry.id).into_iter().map(|name| IndexFile::new(files, name)));
+        Arc::new(Self { entry, files: files.clone(), indexes, listed, summary, hits })
     }
 
     pub fn id(&self) -> FileId {
@@ -85,6 +88,7 @@ impl Segment {
 impl Drop for Segment {
     fn drop(&mut self) {
         if !*self.listed.get_mut() {
+            self.indexes.retain(|_| false);
             self.files.remove(self.entry.id);
         }
     }

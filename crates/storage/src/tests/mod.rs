@@ -3,6 +3,7 @@
 mod amp;
 mod damage;
 mod faults;
+mod indexes;
 mod model;
 mod protocol;
 mod random;

@@ -295,6 +295,7 @@ impl Run {
             columns: vec![column(1, SqlType::Text), self.new_column(), self.new_column()],
             primary_index: has_index.then_some(ColumnId(1)).into_iter().collect(),
             uniqueness,
+            index_keys: Vec::new(),
         }
     }
 

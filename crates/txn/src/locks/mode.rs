@@ -17,13 +17,15 @@ pub enum LockTarget {
     },
     Table(TableId),
     RowHash(TableId, RowHash),
+    /// The hash of a key in the unique secondary index with this number.
+    IndexKey(TableId, u16, RowHash),
 }
 
 impl LockTarget {
     pub(super) fn parent(&self) -> Option<Self> {
         match self {
             Self::Name { database, .. } => Some(Self::Database(database.clone())),
-            Self::RowHash(table, _) => Some(Self::Table(*table)),
+            Self::RowHash(table, _) | Self::IndexKey(table, ..) => Some(Self::Table(*table)),
             Self::Database(_) | Self::Table(_) => None,
         }
     }
@@ -35,6 +37,7 @@ impl fmt::Display for LockTarget {
             Self::Database(database) => write!(f, "database \"{database}\""),
             Self::Name { database, name } => write!(f, "name \"{database}.{name}\""),
             Self::Table(table) => write!(f, "table {table}"),
+            Self::IndexKey(table, index, hash) => write!(f, "key {:08X} of index {index} of table {table}", hash.0),
             Self::RowHash(table, hash) => write!(f, "row hash {:08X} of table {table}", hash.0),
         }
     }

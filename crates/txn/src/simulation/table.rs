@@ -40,6 +40,7 @@ pub fn definition(id: TableId, storage: StorageId, map: BucketMap) -> TableDef {
         primary_index: Some(PrimaryIndex { name: None, columns: vec![ColumnId(0)], unique: true }),
         is_set: false,
         checks: Vec::new(),
+        indexes: Vec::new(),
     }
 }
 

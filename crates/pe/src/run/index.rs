@@ -1,0 +1,122 @@
+//! Builds secondary indexes, lists them, and reads the entries of unique ones.
+
+use std::sync::Arc;
+
+use amphora_catalog::Change;
+use amphora_core::{Code, Error, IndexKind, Result, SqlType, TableDef};
+use amphora_exec::bynet::Inspection;
+use amphora_planner::{NO_STORAGE, TableAccess};
+use amphora_sql::{IndexChange, IndexName, TableName};
+use amphora_txn::{LockMode, Snapshot};
+use arrow::datatypes::{Schema, SchemaRef};
+use futures::TryStreamExt;
+
+use super::plan::Request;
+use super::{Product, Run};
+use crate::system::{batch, row};
+
+/// Hive's.
+pub(crate) fn index_columns() -> SchemaRef {
+    let names = ["idx_name", "tab_name", "col_names", "idx_tab_name", "idx_type", "comment"];
+    Arc::new(Schema::new(names.map(|name| SqlType::Text.field(name, true)).to_vec()))
+}
+
+impl Run {
+    pub(super) async fn change_index(&mut self, name: &TableName, change: &IndexChange) -> Result<&'static str> {
+        let (tag, if_exists) = match change {
+            IndexChange::Create { .. } => ("CREATE INDEX", false),
+            IndexChange::Drop { if_exists, .. } => ("DROP INDEX", *if_exists),
+            IndexChange::Rebuild(_) => ("ALTER INDEX", false),
+        };
+        let locked = self.lock_table(name, |_| LockMode::Exclusive).await;
+        if let Some(table) = self.unless_missing(locked, if_exists)? {
+            let catalog = self.catalog()?;
+            let alteration = self.planner(&catalog).change_index(&table, change)?;
+            self.alter(&table, alteration).await?;
+        }
+        Ok(tag)
+    }
+
+    /// PostgreSQL's DROP INDEX, which does not say whose index it is.
+    pub(super) async fn drop_index(&mut self, name: &TableName, if_exists: bool) -> Result<&'static str> {
+        let catalog = self.catalog()?;
+        let database = self.planner(&catalog).database_of(name).to_owned();
+        let has_it = |table: &&Arc<TableDef>| {
+            let mut names = table.indexes.iter().filter_map(|index| index.name.as_ref());
+            table.database.key == database && names.any(|own| own.key == name.name.key)
+        };
+        let error = match catalog.tables().filter(has_it).collect::<Vec<_>>()[..] {
+            [table] => {
+                let table = TableName { database: Some(table.database.clone()), name: table.name.clone() };
+                let index = IndexName::Name(name.name.clone());
+                return self.change_index(&table, &IndexChange::Drop { index, if_exists }).await;
+            }
+            [] => Error::new(Code::UndefinedIndex, format!("index \"{name}\" does not exist")),
+            _ => Error::new(Code::InvalidQuery, format!("several tables have an index \"{name}\""))
+                .with_hint("Say which, with DROP INDEX name ON table."),
+        };
+        self.unless_missing::<()>(Err(error), if_exists).map(|_| "DROP INDEX")
+    }
+
+    /// Gives a storage to each unique index that has none, or else to all.
+    pub(super) async fn allot_storage(&self, table: &mut TableDef, to_all: bool) -> Result<()> {
+        for index in &mut table.indexes {
+            if let IndexKind::Unique { storage, .. } = &mut index.kind
+                && (to_all || *storage == NO_STORAGE)
+            {
+                *storage = self.engine.coordinator.fresh_storage_id().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces a definition, and fills whatever indexes the new one adds.
+    pub(super) async fn redefine(&mut self, old: &TableDef, mut new: TableDef) -> Result<()> {
+        self.allot_storage(&mut new, false).await?;
+        let new = Arc::new(new);
+        self.apply(Change::AlterTable(new.clone())).await?;
+        let name = TableName { database: Some(new.database.clone()), name: new.name.clone() };
+        for index in new.unique_indexes().filter(|index| old.indexes.iter().all(|old| old.storage() != index.storage()))
+        {
+            self.change(Request::FillIndex(&name, index.number)).await?;
+        }
+        let (layout, old_keys) = (new.layout(), old.layout().index_keys);
+        if layout.index_keys.iter().any(|key| !old_keys.contains(key)) {
+            let _turn = self.watch.take_turn(&self.engine.heavy_statements).await?;
+            let (snapshot, _) = self.snapshot()?;
+            let routes = self.routes(new.map.amps().collect()).await?;
+            self.inspect::<()>(&routes, &snapshot, |view| Inspection::BuildIndexes { view, layout: layout.clone() })
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn show_index(&mut self, name: &TableName) -> Result<Product> {
+        let catalog = self.catalog()?;
+        let table = self.planner(&catalog).table(name)?;
+        let rows = table.indexes.iter().map(|index| {
+            let columns = table.positions_of(&index.columns).into_iter().map(|at| table.columns[at].name.key.as_str());
+            let (kind, comment) = match &index.kind {
+                IndexKind::Unique { .. } => ("unique", None),
+                IndexKind::NonUnique { .. } => ("non-unique", None),
+                IndexKind::Hive { is_bitmap, comment, .. } => {
+                    (if *is_bitmap { "bitmap" } else { "compact" }, comment.as_deref())
+                }
+            };
+            let (name, index_table) = (index.name.as_ref().map(|name| name.key.as_str()), None::<&str>);
+            row![name, &*table.name.key, columns.collect::<Vec<_>>().join(", "), index_table, kind, comment]
+        });
+        Ok(Product::ready(batch(index_columns(), rows.collect())?, "SHOW"))
+    }
+
+    /// Takes the first step of each access by a unique secondary index.
+    pub(super) async fn read_entries(&self, accesses: &mut [TableAccess], snapshot: &Snapshot) -> Result<()> {
+        for access in accesses {
+            if let Some(lookup) = access.entries() {
+                let entries: Vec<_> = self.look_up(lookup, snapshot.clone()).await?.try_collect().await?;
+                access.set_entries(&entries);
+            }
+        }
+        Ok(())
+    }
+}
