@@ -77,9 +77,9 @@ pub struct PeArgs {
     /// Where the PE keeps the catalog and the commit log; made if missing
     #[arg(long, env = "AMPHORA_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
-    /// The address of an AMP; list them all, always in the same order
+    /// The address of an AMP; list them all, always in the same order [default: those of the last run]
     #[arg(long = "amp", env = "AMPHORA_AMP", value_name = "HOST:PORT", value_parser = parse_address)]
-    #[arg(required = true, num_args = 1.., value_delimiter = ',')]
+    #[arg(num_args = 1.., value_delimiter = ',')]
     pub amps: Vec<String>,
     #[command(flatten)]
     pub engine: EngineArgs,
@@ -179,7 +179,7 @@ pub struct LoadArgs {
     /// The files to load; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// The format of every file [default: by each file's extension; csv for standard input]
+    /// The format of every file [default: by each file's extension; csv for a pipe]
     #[arg(long, env = "AMPHORA_FORMAT", value_parser = file_format())]
     format: Option<FileFormat>,
     /// The character between fields; \t is a tab [default: a comma for csv, a tab for tsv]
@@ -310,6 +310,5 @@ mod tests {
     fn a_cluster_needs_an_amp() {
         assert!(parse("amphora start --data-dir d --amps 1").is_ok());
         assert!(parse("amphora start --data-dir d --amps 0").is_err());
-        assert!(parse("amphora pe --data-dir d").is_err());
     }
 }

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use amphora_core::MAX_AMPS;
-use anyhow::{Context, Result, bail};
+use amphora_disk::IDENTITY_FILE;
+use anyhow::{Context, Result, bail, ensure};
 
 const DEFAULT_AMPS: u16 = 4;
 const COUNT_FILE: &str = "amps";
@@ -21,6 +22,12 @@ pub struct ClusterDir {
 impl ClusterDir {
     /// Settles the number of AMPs, from the directory and from what was asked for. Writes nothing.
     pub fn inspect(root: &Path, asked: Option<u16>) -> Result<Self> {
+        // A new cluster in there would look like the old one with its tables gone.
+        ensure!(
+            !root.join(IDENTITY_FILE).exists(),
+            "\"{}\" is the directory of one node, not of a cluster; run it with `amphora pe` or `amphora amp`",
+            root.display()
+        );
         let recorded = read_count(&root.join(COUNT_FILE))?;
         if let (Some(recorded), Some(asked)) = (recorded, asked)
             && recorded != asked

@@ -91,7 +91,9 @@ async fn visit(connection: Connection, endpoints: Endpoints, interactive: bool) 
         writeln!(io::stdout(), "\n{SUGGESTIONS}")?;
         shell.set_timing(true);
         shell.cancel_on_ctrl_c()?;
-        return shell.interact().await;
+        shell.interact().await?;
+        shell.close();
+        return Ok(());
     }
     for step in TOUR.trim_end().split("\n\n") {
         writeln!(io::stdout(), "{step}\n")?;

@@ -1,9 +1,14 @@
 //! The signals that ask a node to stop.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use futures::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+/// `timeout` and other wrappers signal both a process and its group, which is one request and not two.
+const ECHO_WINDOW: Duration = Duration::from_millis(500);
 
 /// A token that Ctrl-C or SIGTERM cancels.
 pub fn stop_requested() -> Result<CancellationToken> {
@@ -26,9 +31,10 @@ pub fn watch(kinds: &[SignalKind]) -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {
+        let mut first = None;
         loop {
             select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-            if stop.is_cancelled() {
+            if first.get_or_insert_with(Instant::now).elapsed() > ECHO_WINDOW {
                 tracing::warn!("stopping at once");
                 std::process::exit(1);
             }

@@ -63,7 +63,11 @@ impl Error {
             let message = status.message().to_owned();
             return Self::from_server(v1::Error { sqlstate: "28P01".into(), message, fatal: true, ..<_>::default() });
         }
-        let cause = std::error::Error::source(status).map_or_else(|| status.message().to_owned(), root_cause);
+        let cause = match (std::error::Error::source(status), status.message()) {
+            (Some(source), _) => root_cause(source),
+            (None, "") => status.code().description().to_lowercase(),
+            (None, message) => message.to_owned(),
+        };
         Self::Connection(format!("{failure}: {cause}"))
     }
 

@@ -15,7 +15,7 @@ use crate::{Disk, Kv};
 
 /// Raised whenever anything stored changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
-const IDENTITY_FILE: &str = "IDENTITY";
+pub const IDENTITY_FILE: &str = "IDENTITY";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

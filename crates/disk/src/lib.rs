@@ -18,7 +18,7 @@ mod sim;
 #[cfg(test)]
 mod tests;
 
-pub use directory::{DataDir, FORMAT_VERSION, Role};
+pub use directory::{DataDir, FORMAT_VERSION, IDENTITY_FILE, Role};
 pub use files::{Disk, FileReader, FileWriter};
 pub use kv::{Batch, Durability, Entries, Kv, KvSnapshot, Pending};
 pub use sim::{Fault, SimDisk};

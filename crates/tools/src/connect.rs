@@ -37,9 +37,9 @@ impl Connection {
         &mut self.session
     }
 
-    /// The columns of a table or view, whose name is given as SQL.
+    /// The columns of a table or view, whose name is given as SQL. No AMP is asked.
     pub(crate) async fn columns(&mut self, table: &str) -> Result<SchemaRef> {
-        let output = self.session.execute(&format!("SELECT * FROM {table} LIMIT 0"), &[]).await?;
+        let output = self.session.execute(&format!("SELECT * FROM {table} WHERE false"), &[]).await?;
         output.columns.context("the server did not describe the table")
     }
 }

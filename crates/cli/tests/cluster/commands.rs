@@ -67,6 +67,9 @@ async fn start_keeps_its_directory_and_stops_cleanly() {
     process.signal(libc::SIGINT);
     assert!(eventually("start stops", async || process.exit_status().ok_or(())).await.success());
 
+    let mut inside = amphora();
+    inside.args(["start", "--data-dir"]).arg(root.path().join("cluster/pe")).args(FREE_PORTS);
+    assert_fails(inside.output().unwrap(), &["the directory of one node"]);
     assert_fails(start_command(&root, &["--amps", "2"]).output().unwrap(), &["--amps 2", "made with --amps 3"]);
     let (mut process, server) = launch(&root, start_command(&root, &[]));
     let session = server.connect().await;
@@ -223,7 +226,8 @@ one | 1
     assert_mentions(&String::from_utf8_lossy(&uncommitted.stderr), &["rolled back"]);
     assert_eq!(rows(), "1 4 6 22 ");
 
-    assert_mentions(&printed(sql(&["-c", "\\d", "-c", "\\d T"])), &["public", "label  | TEXT"]);
+    let listed = printed(sql(&["-c", "CREATE VIEW v AS SELECT id FROM t", "-c", "\\d", "-c", "\\d T"]));
+    assert_mentions(&listed, &["public   | t    | table |    4 |", "public   | v    | view ", "label  | TEXT"]);
     fs::write(&included, format!("\\i {}", included.display())).unwrap();
     assert_fails(sql(&["-f", included.to_str().unwrap()]), &["nested more than"]);
 }

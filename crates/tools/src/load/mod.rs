@@ -88,9 +88,9 @@ impl<'a> Source<'a> {
 }
 
 /// Loads every file or none, and prints the count.
-pub async fn load(connection: &mut Connection, table: &str, files: &[PathBuf], options: &LoadOptions) -> Result<()> {
+pub async fn load(connection: &mut Connection, name: &str, files: &[PathBuf], options: &LoadOptions) -> Result<()> {
     let began = Instant::now();
-    let table = table_sql(table)?;
+    let table = table_sql(name)?;
     let sources = inspect(files, options)?;
     let columns = connection.columns(&table).await?;
     let progress = progress_bar(sources.iter().map(|source| source.bytes).sum())?;
@@ -122,7 +122,7 @@ pub async fn load(connection: &mut Connection, table: &str, files: &[PathBuf], o
 
     // The rows are in, so failing now would invite loading them twice.
     let seconds = began.elapsed().as_secs_f64();
-    let _ = writeln!(io::stdout(), "Loaded {} into {} in {seconds:.2} s", counted(rows, "row"), harmless(&table));
+    let _ = writeln!(io::stdout(), "Loaded {} into {} in {seconds:.2} s", counted(rows, "row"), harmless(name));
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 pub const HELP: &str = "\
 End a SQL statement with a semicolon. Ctrl-C cancels it.
 
-  \\d               list the tables, with their sizes
+  \\d               list the tables and views
   \\d NAME          list the columns of a table or view
   \\i FILE          run a script
   \\timing [on|off] show how long each statement takes

@@ -32,8 +32,11 @@ use crate::report::{StatementError, is_broken_pipe, note, report};
 /// How deep scripts may include scripts, which stops one that includes itself.
 const MAX_SCRIPT_DEPTH: usize = 32;
 
-const LIST_TABLES: &str = r#"SELECT DatabaseName AS "database", TableName AS "table", sum(RowCount) AS "rows",
-    sum(CurrentPerm) AS "bytes" FROM DBC.TableSizeV GROUP BY 1, 2 ORDER BY 1, 2"#;
+const LIST_TABLES: &str = r#"
+SELECT DatabaseName AS "database", TableName AS "name", 'table' AS "kind", sum(RowCount) AS "rows",
+    sum(CurrentPerm) AS "bytes" FROM DBC.TableSizeV GROUP BY 1, 2
+UNION ALL SELECT DatabaseName, TableName, 'view', NULL, NULL FROM DBC.TablesV WHERE TableKind = 'V'
+ORDER BY 1, 2"#;
 
 pub struct Shell {
     connection: Connection,
