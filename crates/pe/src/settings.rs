@@ -35,6 +35,8 @@ const fn quiet(name: &'static str, default: &'static str, accepts: Accepts) -> D
 
 const ON: &[&str] = &["on", "true", "yes", "1"];
 const OFF: &[&str] = &["off", "false", "no", "0"];
+/// asyncpg sends the name in quotes.
+const UTF8: &[&str] = &["UTF8", "UTF-8", "'UTF-8'", "UNICODE"];
 const UTC: &[&str] = &["UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "Zulu", "0", "+00", "+00:00", "00:00"];
 const ISOLATIONS: &[&[&str]] = &[&["read committed", "read uncommitted"], &["repeatable read"], &["serializable"]];
 const MESSAGE_LEVELS: &[&[&str]] = &[&["notice", "info", "log", "debug"], &["warning"], &["error"]];
@@ -43,7 +45,7 @@ const UNITS: &[(&str, u64)] = &[("d", 86_400_000), ("h", 3_600_000), ("min", 60_
 pub(crate) static DEFINITIONS: &[Definition] = &[
     reported("application_name", "", Accepts::Anything),
     quiet("bytea_output", "hex", Accepts::OneOf(&[&["hex"]])),
-    reported("client_encoding", "UTF8", Accepts::OneOf(&[&["UTF8", "UTF-8", "UNICODE"], &["SQL_ASCII"]])),
+    reported("client_encoding", "UTF8", Accepts::OneOf(&[UTF8, &["SQL_ASCII"]])),
     quiet("client_min_messages", "notice", Accepts::OneOf(MESSAGE_LEVELS)),
     reported("DateStyle", "ISO, MDY", Accepts::OneOf(&[&["ISO, MDY", "ISO,MDY", "ISO"]])),
     quiet("default_transaction_isolation", "read committed", Accepts::OneOf(ISOLATIONS)),
