@@ -56,6 +56,7 @@ impl Table {
         let (width, code) = match self.layout.uniqueness {
             Uniqueness::None => return None,
             Uniqueness::PrimaryIndex => (1, Code::DuplicateKey),
+            Uniqueness::SecondaryIndex => (1, Code::DuplicateIndexKey),
             Uniqueness::WholeRow => (self.layout.columns.len(), Code::DuplicateRow),
         };
         let is_same = |pair: (&Value, &Value)| match pair {

@@ -286,7 +286,7 @@ impl Run {
     }
 
     fn new_table(&mut self) -> Layout {
-        let kinds = [Uniqueness::None, Uniqueness::PrimaryIndex, Uniqueness::WholeRow];
+        let kinds = [Uniqueness::None, Uniqueness::PrimaryIndex, Uniqueness::SecondaryIndex, Uniqueness::WholeRow];
         let uniqueness = *kinds.choose(&mut self.rng).unwrap();
         let has_index = uniqueness != Uniqueness::None || self.rng.random();
         Layout {
@@ -330,7 +330,8 @@ impl Run {
             let mut values = vec![if key == "k0" { Value::Null } else { Value::Text(key) }];
             values.extend(layout.columns[1..].iter().map(|column| any_value(&mut self.rng, column.sql_type)));
             let mut others = kept.iter().chain(&inserts);
-            if layout.uniqueness == Uniqueness::PrimaryIndex && others.any(|row| row.values[0] == values[0]) {
+            let is_key_unique = matches!(layout.uniqueness, Uniqueness::PrimaryIndex | Uniqueness::SecondaryIndex);
+            if is_key_unique && others.any(|row| row.values[0] == values[0]) {
                 continue;
             }
             let hash = if layout.primary_index.is_empty() { block_hash } else { hash_of(SqlType::Text, &values[0]) };
