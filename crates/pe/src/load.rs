@@ -225,6 +225,7 @@ pub(crate) fn copy_format(options: &CopyOptions) -> Result<DelimitedFormat> {
             CopyHeader::Match => Header::Match,
             CopyHeader::Auto => Header::Auto,
         },
+        forgiving: options.forgiving,
         quote: text(options.quote).filter(|_| options.csv),
         escape: text(options.escape).filter(|_| options.csv),
         force_quote: columns(&options.force_quote),

@@ -10,7 +10,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use crate::limits::work_allowance;
-use crate::words::{cannot_start_expression, is_reserved, is_word};
+use crate::words::{cannot_start_expression, is_one_of, is_reserved, is_word};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -115,6 +115,23 @@ fn parse_interval(parser: &mut Parser) -> Outcome {
     }
 }
 
+/// Whether the bracket just read opens `(VALUES ...)` or `((...) UNION ...)`, which `sqlparser` takes for expressions.
+fn starts_subquery(parser: &Parser) -> bool {
+    let (start, token) = (parser.index(), |index| &parser.token_at(index).token);
+    if start == 0 || *token(start - 1) != Token::LParen {
+        return false;
+    }
+    if *token(start) != Token::LParen {
+        return is_word(token(start), "VALUES") && *token(start + 1) == Token::LParen;
+    }
+    let mut depth = 0;
+    let close = (start..).find(|index| {
+        depth += i32::from(*token(*index) == Token::LParen) - i32::from(*token(*index) == Token::RParen);
+        depth == 0 || *token(*index) == Token::EOF
+    });
+    close.is_some_and(|close| is_one_of(token(close + 1), &["UNION", "INTERSECT", "EXCEPT", "MINUS"]))
+}
+
 fn has_plain_links(mut chain: &Expr, connective: &BinaryOperator) -> bool {
     (0..PLAIN_LINKS).all(|_| match chain {
         Expr::BinaryOp { left, op, .. } if op == connective => {
@@ -211,6 +228,7 @@ impl Dialect for AmphoraDialect {
             Token::Word(_) if is_field && parser.peek_nth_token_ref(1).token != Token::LParen => {
                 Some(parser.parse_identifier().map(Expr::Identifier))
             }
+            _ if starts_subquery(parser) => Some(parser.parse_query().map(Expr::Subquery)),
             Token::Minus => Some(self.parse_signed(parser, UnaryOperator::Minus)),
             Token::Plus => Some(self.parse_signed(parser, UnaryOperator::Plus)),
             word if is_word(word, "INTERVAL") => Some(parse_interval(parser)),

@@ -294,6 +294,8 @@ pub struct CopyOptions {
     pub delimiter: u8,
     pub null: String,
     pub header: CopyHeader,
+    /// The data is a file that a person saved. Only for COPY FROM.
+    pub forgiving: bool,
     /// This and the rest matter only for CSV.
     pub quote: u8,
     pub escape: u8,

@@ -284,7 +284,7 @@ async fn load_takes_its_options_and_loads_every_file_or_none() {
     assert_mentions(&printed(load(&["good.csv", "good.tsv", "good.parquet"]).output().unwrap()), &["Loaded 3 rows"]);
     printed(run_with_input(&mut load(&["-", "--format", "parquet"]), fs::read(root.path().join("piped")).unwrap()));
     let flags = ["-", "--delimiter", "|", "--null", "n'a", "--encoding", "latin1", "--header"];
-    printed(run_with_input(&mut load(&flags), b"any|thing|here\n5|caf\xe9|n'a\n"));
+    printed(run_with_input(&mut load(&flags), b"any|thing|here\n5|caf\xe9|n'a\n\n"));
     assert_eq!(
         session.query(r#"SELECT * FROM "a; b" ORDER BY id"#).await,
         [["1", "x,y", "5"], ["2", "z", "NULL"], ["3", "p", "9"], ["4", "p", "9"], ["5", "café", "NULL"]]

@@ -25,6 +25,10 @@ def test_the_server_reports_the_settings_that_drivers_rely_on(db):
     assert db.info.parameter_status("DateStyle").startswith("ISO")
 
 
+def test_the_encoding_may_be_spelled_as_asyncpg_spells_it(connect):
+    assert connect(client_encoding="'utf-8'").info.parameter_status("client_encoding") == "UTF8"
+
+
 def test_a_simple_query_yields_a_result_for_each_statement(db, table):
     cursor = db.execute(f"INSERT INTO {table} VALUES (1, 'a'), (2, 'b'); SELECT count(*) AS n FROM {table}")
     assert (cursor.statusmessage, cursor.rowcount) == ("INSERT 0 2", 2)

@@ -27,10 +27,10 @@ pub(super) fn read(in_order: &ChunkParser, bytes: &[u8], complete: bool) -> Resu
     let mut offset = if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
     let Some(newline) = format.syntax.detect_newline(&bytes[offset..], complete) else { return Ok(None) };
     format.syntax.newline = newline;
-    let mut line = 1;
+    let (forgiving, mut line) = (format.is_forgiving(), 1);
     let order = loop {
         let rest = &bytes[offset..];
-        if format.options.header == Header::Absent || (complete && rest.is_empty()) {
+        if (format.options.header == Header::Absent && !forgiving) || (complete && rest.is_empty()) {
             break None;
         }
         let Some(length) = format.syntax.first_record_end(rest).or(complete.then_some(rest.len())) else {
@@ -39,10 +39,11 @@ pub(super) fn read(in_order: &ChunkParser, bytes: &[u8], complete: bool) -> Resu
         let first = decode(&rest[..length], &format, line)?;
         let at_line = |error: Error| error.within(format_args!("line {line}"));
         match (format.options.header, first.trim_end_matches(['\r', '\n']).trim_matches('"').as_bytes()) {
-            (Header::Auto, [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter]) if line == 1 => {
+            (_, [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter]) if forgiving && line == 1 => {
                 format = format.with_delimiter(*delimiter).map_err(at_line)?;
             }
-            (Header::Auto, _) if target.fields().len() > 1 && first.trim().is_empty() => {}
+            _ if forgiving && target.fields().len() > 1 && first.trim().is_empty() => {}
+            (Header::Absent, _) => break None,
             (Header::Auto, _) => {
                 format = as_header_shows(format, target, first);
                 let order = header_order(&format, in_order, rest, first, line)?;

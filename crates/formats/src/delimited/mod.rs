@@ -5,7 +5,7 @@
 //! depend on how the bytes arrived or where the cuts fell.
 //!
 //! The rules are PostgreSQL's, except that a byte order mark is skipped and LF and CRLF may be mixed.
-//! [`Header::Auto`] marks a file that a person saved: it is forgiven what has only one meaning, and
+//! [`CopyOptions::forgiving`] marks a file that a person saved: it is forgiven what has only one meaning, and
 //! refused, with the cause, where reading it as PostgreSQL does would silently store something else.
 
 mod boundary;

@@ -29,6 +29,8 @@ pub struct CopyOptions {
     pub delimiter: Option<String>,
     pub null: Option<String>,
     pub header: Header,
+    /// The data is a file that a person saved.
+    pub forgiving: bool,
     pub quote: Option<String>,
     pub escape: Option<String>,
     pub force_quote: Option<Columns>,
@@ -97,7 +99,7 @@ impl DelimitedFormat {
     }
 
     pub(super) fn is_forgiving(&self) -> bool {
-        self.options.header == Header::Auto
+        self.options.forgiving
     }
 
     pub(super) fn with_delimiter(&self, delimiter: u8) -> Result<Self> {

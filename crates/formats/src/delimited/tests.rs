@@ -14,7 +14,7 @@ fn csv() -> CopyOptions {
 }
 
 fn auto() -> CopyOptions {
-    CopyOptions { header: Header::Auto, ..csv() }
+    CopyOptions { header: Header::Auto, forgiving: true, ..csv() }
 }
 
 fn texts(names: &[&str]) -> SchemaRef {
@@ -173,6 +173,15 @@ fn files_as_people_save_them_give_the_same_rows() {
         assert_eq!(read(&auto(), &items(), text).as_deref(), Ok(""), "{text:?}");
     }
     assert_eq!(read(&auto(), &items(), "1,name,\n").unwrap(), "1|name|\\N\n");
+}
+
+#[test]
+fn forgiving_does_not_depend_on_how_the_header_is_found() {
+    for (header, top) in [(Header::Absent, ""), (Header::Present, "any;other;names\n")] {
+        let read = |rows: &str| read(&CopyOptions { header, ..auto() }, &items(), format!("sep=;\n\n{top}{rows}"));
+        assert_eq!(read("1;a;2.5\n\n").unwrap(), "1|a|2.50\n");
+        assert!(read("1;5\" disk;1\n2;3\" disk;1\n").unwrap_err().message.contains("only partly inside"));
+    }
 }
 
 #[test]

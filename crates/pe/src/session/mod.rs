@@ -92,6 +92,7 @@ impl Session {
                 delimiter: b'\t',
                 null: String::new(),
                 header: CopyHeader::Absent,
+                forgiving: false,
                 quote: b'"',
                 escape: b'"',
                 force_quote: none(),

@@ -56,7 +56,7 @@ fn copy_statement(table: &str, format: FileFormat, options: &LoadOptions) -> Str
     let texts = [("DELIMITER", delimiter), ("QUOTE", options.quote.as_deref()), ("NULL", options.null.as_deref())];
     let texts: String =
         texts.iter().filter_map(|&(name, text)| Some(format!(", {name} {}", quote_literal(text?)))).collect();
-    format!("COPY {table} FROM STDIN (FORMAT csv, HEADER {header}{texts})")
+    format!("COPY {table} FROM STDIN (FORMAT csv, FORGIVING, HEADER {header}{texts})")
 }
 
 #[cfg(test)]
