@@ -6,7 +6,7 @@
 pub mod decimal;
 pub mod float;
 mod integer;
-pub mod span;
+pub mod order;
 pub mod temporal;
 
 use amphora_core::{Error, Result};
@@ -45,6 +45,8 @@ pub static DIVIDE: Function = operator!("/", Operator::Divide);
 pub static REMAINDER: Function = operator!("%", Operator::Remainder).aliases(&["mod"]);
 pub static NEGATE: Function = Function::derived("negate", bind_signed, signed_type, |call| change_sign(call, true));
 pub static ABS: Function = Function::derived("abs", bind_signed, unsigned_type, |call| change_sign(call, false));
+/// DataFusion's optimizer takes `a # a` for 0 even where `a` is NULL.
+pub static XOR: Function = Function::derived("#", Function::call, |types, _| integer::xor_type(types), integer::xor);
 
 fn bind(function: &'static Function, operator: Operator, args: Vec<Operand>) -> Result<Operand> {
     let [left, right] = <[_; 2]>::try_from(args).map_err(|args| function.undefined(&args))?;

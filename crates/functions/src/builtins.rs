@@ -17,9 +17,9 @@ pub use self::matching::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE};
 pub use self::regex::{REGEXP_LIKE, REPLACEMENT, regex};
 pub use self::series::{series_list, series_table};
 pub use self::text::{BYTE_COUNT, padded, printed};
-use crate::arithmetic::span::{INTERVAL_LENGTH, PACK_INTERVAL, UNPACK_INTERVAL};
+use crate::arithmetic::order::{INTERVAL_LENGTH, PACK_FLOAT, PACK_INTERVAL, UNPACK_FLOAT, UNPACK_INTERVAL};
 use crate::arithmetic::temporal::NEXT_MIDNIGHT;
-use crate::arithmetic::{ABS, ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
+use crate::arithmetic::{ABS, ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT, XOR};
 use crate::cast::{ASSIGN, CAST, TRY_CAST};
 use crate::hash::{BUCKET_OWNER, HASHBUCKET, HASHROW};
 use crate::resolve::{binary, choice};
@@ -34,8 +34,8 @@ static NULLIF: Function = Function::shorthand("nullif", |function, args| {
 });
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
-    let operators = [&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &NEGATE, &ABS];
-    let ordering = [&INTERVAL_LENGTH, &PACK_INTERVAL, &UNPACK_INTERVAL, &NEXT_MIDNIGHT];
+    let operators = [&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &NEGATE, &ABS, &XOR];
+    let ordering = [&INTERVAL_LENGTH, &PACK_INTERVAL, &UNPACK_INTERVAL, &PACK_FLOAT, &UNPACK_FLOAT, &NEXT_MIDNIGHT];
     let casts = [&CAST, &ASSIGN, &TRY_CAST];
     let others = [&HASHROW, &HASHBUCKET, &BUCKET_OWNER, &series::SERIES_END, &LIKE_ESCAPE, &SIMILAR_TO_ESCAPE, &NULLIF];
     let lists = [calendar::ALL, clock::ALL, math::ALL, pattern::ALL, regex::ALL, rounding::ALL, text::ALL];

@@ -13,6 +13,7 @@ const PHRASES: &[(&str, Code, Option<&str>)] = &[
     ("negative count", Code::NegativeLength, Some("negative substring length not allowed")),
     ("egular expression", Code::InvalidRegex, Some("invalid regular expression")),
     ("regex parse error", Code::InvalidRegex, Some("invalid regular expression")),
+    ("ORDER BY expressions must appear", Code::InvalidColumnReference, None),
     ("LIMIT must be", Code::InvalidLimit, Some("LIMIT must not be negative")),
     ("OFFSET must be", Code::InvalidOffset, Some("OFFSET must not be negative")),
     ("Unsupported", Code::Unsupported, None),

@@ -5,7 +5,7 @@
 //! PostgreSQL's rules, and operators become calls of checked functions. Those are stateless and
 //! registered by name, so a plan means the same on the PE and on every AMP. `docs/types.md` has the rules.
 //!
-//! The result needs no analyzer, but must be simplified before it runs.
+//! The result needs no analyzer, but must go through [`simplify`] before it runs.
 //!
 //! - Text is `Utf8View`. `Utf8` and `Null` mean an untyped literal, which takes the type of what it
 //!   meets. An untyped placeholder is given a field likewise.
@@ -23,12 +23,15 @@ mod hash;
 pub mod resolve;
 mod scalar;
 mod session;
+mod simplify;
 mod single_value;
 pub mod types;
 
+pub use arithmetic::order::packed_float;
 pub use cast::assign;
 pub use error::{from_error, to_error};
 pub use hash::hash_functions;
 pub use session::session_state;
+pub use simplify::simplify;
 pub use single_value::SINGLE_VALUE;
 pub use types::{Operand, Type};

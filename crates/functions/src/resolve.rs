@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Case, Expr, Operator, binary_expr};
 pub use self::arrays::{array_of, element_of, elements};
 pub use self::calls::{Signed, aggregate, call, window};
 pub use self::compare::{comparable, sort_key};
-use crate::arithmetic::{ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT};
+use crate::arithmetic::{ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT, XOR};
 use crate::builtins::{LIKE_ESCAPE, REGEXP_LIKE, SIMILAR_TO_ESCAPE, padded};
 pub use crate::builtins::{series_list, series_table};
 pub use crate::error::undefined_function;
@@ -70,6 +70,9 @@ pub fn binary(left: Operand, op: Operator, right: Operand) -> Result<Operand> {
             let [a, b] = [left.ty, right.ty].map(|ty| if ty == Type::Untyped { INTEGER } else { ty });
             let common = a.common(b).filter(|common| common.is_integer());
             let common = common.ok_or_else(|| undefined_operator(left.ty, op, right.ty))?;
+            if op == BitwiseXor {
+                return XOR.bind(vec![left.convert(common)?, right.convert(common)?]);
+            }
             let is_shift = matches!(op, BitwiseShiftLeft | BitwiseShiftRight);
             let common = if is_shift { a.common(INTEGER).unwrap_or(a) } else { common };
             (left.convert(common)?, right.convert(common)?, common)

@@ -55,3 +55,11 @@ pub fn change_sign(call: &Call, always: bool) -> Result<ArrayRef> {
         changed.ok_or_else(|| overflow(Type::of_arrow(call.result)))
     }))
 }
+
+pub fn xor_type(types: &[Type]) -> Option<Type> {
+    matches!(types, [left, right] if left == right && left.is_integer()).then(|| types[0])
+}
+
+pub fn xor(call: &Call) -> Result<ArrayRef> {
+    by_width!(call, T => call.binary::<T, T, T>(|a, b| Ok(a ^ b)))
+}

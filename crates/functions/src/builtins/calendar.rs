@@ -1,7 +1,9 @@
 //! Taking dates, times and intervals apart: EXTRACT, `date_trunc` and `age`.
 
-use amphora_core::{Code, Error, Result};
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use amphora_core::{Code, Error, MAX_DECIMAL_DIGITS, Result};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{
     Date32Type, Decimal128Type, Float64Type, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
     Time64MicrosecondType, TimestampMicrosecondType,
@@ -23,12 +25,7 @@ const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 
 static EXTRACT: Function = Function::derived("extract", bind_extract, extract_type, extract);
-static DATE_PART: Function = Function::shorthand("date_part", |_, mut args| {
-    if let Some(date) = args.pop_if(|value| value.ty == DATE) {
-        args.push(date.convert(TIMESTAMP)?);
-    }
-    EXTRACT.bind(args)?.convert(FLOAT)
-});
+static DATE_PART: Function = Function::derived("date_part", bind_date_part, |_, _| Some(FLOAT), date_parts);
 static DATE_TRUNC: Function =
     Function::new("date_trunc", &[(&[TEXT, TIMESTAMPTZ], TIMESTAMPTZ), (&[TEXT, TIMESTAMP], TIMESTAMP)], truncate);
 static AGE: Function =
@@ -217,6 +214,31 @@ fn extract(call: &Call) -> Result<ArrayRef> {
             Ok(unit.of_date(date_of(micros.div_euclid(MICROS_PER_DAY))?).unwrap_or_else(|| unit.of_time(time)).into())
         }),
     }
+}
+
+fn bind_date_part(function: &'static Function, args: Vec<Operand>) -> Result<Operand> {
+    let [unit, value] = <[_; 2]>::try_from(args).map_err(|args| function.undefined(&args))?;
+    let value = if matches!(value.ty, DATE | Type::Untyped) { value.convert(TIMESTAMP)? } else { value };
+    if unit.string_literal().is_some() {
+        return EXTRACT.bind(vec![unit, value])?.convert(FLOAT);
+    }
+    let is_temporal = matches!(value.ty.family(), Family::Moment | Family::Time | Family::Interval);
+    if !is_temporal || !matches!(unit.ty.family(), Family::Text | Family::Untyped) {
+        return Err(function.undefined(&[unit, value]));
+    }
+    function.call(vec![unit.held_like(TEXT)?, value])
+}
+
+/// With a unit that may differ from row to row.
+fn date_parts(call: &Call) -> Result<ArrayRef> {
+    let (names, values, ty) = (call.strings(0)?, call.column(1)?, Type::of(&call.fields[1]));
+    let whole = Type::decimal(MAX_DECIMAL_DIGITS, 0).arrow_type();
+    call.each_row::<Float64Type>(|row| {
+        let args = vec![Arc::new(names.slice(row, 1)) as ArrayRef, values.slice(row, 1)];
+        let digits =
+            extract(&Call { args, rows: 1, result: &whole, ..*call })?.as_primitive::<Decimal128Type>().value(0);
+        Ok(digits as f64 / 10_f64.powi(Unit::named(names.value(row), ty)?.scale(ty).into()))
+    })
 }
 
 fn truncate(call: &Call) -> Result<ArrayRef> {

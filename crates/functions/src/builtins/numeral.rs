@@ -48,6 +48,7 @@ impl Picture {
         ];
         let (sign, rest) =
             signs.into_iter().find_map(|(sign, rest)| Some((sign, rest?))).unwrap_or((Sign::Implied, rest));
+        let rest = rest.strip_suffix('.').unwrap_or(rest);
         let (whole, fraction) = rest.split_once('.').map_or((rest, None), |(whole, fraction)| (whole, Some(fraction)));
         let is_of = |part: &str, allowed: &str| part.chars().all(|symbol| allowed.contains(symbol));
         if pattern.len() > MAX_PATTERN_BYTES

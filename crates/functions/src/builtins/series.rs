@@ -6,18 +6,16 @@ use amphora_core::{Code, Error, Result};
 use arrow::array::ArrayRef;
 use arrow::datatypes::Int64Type;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
-use datafusion::common::ScalarValue;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::functions_nested::range::gen_series_udf;
 use datafusion::functions_table::generate_series;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use crate::error::undefined_function;
 use crate::scalar::{Call, Function};
-use crate::to_error;
 use crate::types::{BIGINT, DATE, Family, INTERVAL, Operand, TIMESTAMP, TIMESTAMPTZ, Type};
+use crate::{simplify, to_error};
 
 const NAME: &str = "generate_series";
 
@@ -85,9 +83,7 @@ fn literal_bounds(args: Vec<Operand>, state: &SessionState) -> Result<(Vec<Expr>
             (bounds.collect::<Result<_>>()?, ty)
         }
     };
-    let start = state.execution_props().query_execution_start_time;
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_query_execution_start_time(start).build());
-    let literal = |(position, bound): (usize, Operand)| match simplifier.simplify(bound.expr).map_err(to_error)? {
+    let literal = |(position, bound): (usize, Operand)| match simplify(bound.expr, DFSchema::empty(), state)? {
         Expr::Literal(value, _) if value.is_null() && ty == BIGINT => Ok(lit(ScalarValue::Null)),
         Expr::Literal(ScalarValue::TimestampMicrosecond(micros, _), _) => {
             let nanos = micros.map(|micros| micros.checked_mul(1000).ok_or_else(too_distant)).transpose()?;

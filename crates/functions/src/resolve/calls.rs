@@ -14,7 +14,7 @@ use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_
 use datafusion::logical_expr::{AggregateUDF, Expr, ReturnFieldArgs, ScalarUDF, WindowUDF};
 
 use super::unify;
-use crate::arithmetic::span::{PACK_INTERVAL, UNPACK_INTERVAL};
+use crate::arithmetic::order::{PACK_FLOAT, PACK_INTERVAL, UNPACK_FLOAT, UNPACK_INTERVAL};
 use crate::builtins::{self, padded, printed};
 use crate::error::undefined_function;
 use crate::scalar::Function;
@@ -30,7 +30,7 @@ pub struct Signed {
 /// What a call gives.
 pub struct Outcome {
     typed: Operand,
-    is_packed: bool,
+    unpack: Option<&'static Function>,
 }
 
 impl Outcome {
@@ -41,7 +41,10 @@ impl Outcome {
 
     /// The value that users see, from the call's own result.
     pub fn finish(&self, own: Operand) -> Result<Operand> {
-        if self.is_packed { UNPACK_INTERVAL.bind(vec![own]) } else { own.canonical() }
+        match self.unpack {
+            Some(unpack) => unpack.bind(vec![own]),
+            None => own.canonical(),
+        }
     }
 }
 
@@ -86,9 +89,13 @@ pub fn aggregate(function: &AggregateUDF, args: Vec<Operand>) -> Result<Signed> 
     let name = function.name();
     let is_statistic = ["VAR", "STDDEV", "covar", "corr", "regr_", "percentile_cont", "median"];
     let picks = matches!(name, "min" | "max");
-    let is_packed = picks && matches!(&args[..], [arg] if arg.ty == INTERVAL);
+    let packing = match &args[..] {
+        [arg] if picks && arg.ty == INTERVAL => Some((&PACK_INTERVAL, &UNPACK_INTERVAL)),
+        [arg] if picks && arg.ty == FLOAT => Some((&PACK_FLOAT, &UNPACK_FLOAT)),
+        _ => None,
+    };
     let args = match name {
-        _ if is_packed => vec![PACK_INTERVAL.bind(args)?],
+        _ if let Some((pack, _)) = packing => vec![pack.bind(args)?],
         "SUM" | "AVG" => each(args, |arg| if arg.ty == Type::Untyped { arg.adopt(DECIMAL) } else { Ok(arg) })?,
         _ if is_statistic.iter().any(|family| name.starts_with(family)) => each(args, |arg| match arg.ty.family() {
             Family::Number | Family::Untyped => arg.convert(FLOAT),
@@ -98,7 +105,7 @@ pub fn aggregate(function: &AggregateUDF, args: Vec<Operand>) -> Result<Signed> 
         _ => args,
     };
     let mut signed = sign(function, args, picks, |fields, _| function.return_field(fields))?;
-    signed.result.is_packed = is_packed;
+    signed.result.unpack = packing.map(|(_, unpack)| unpack);
     Ok(signed)
 }
 
@@ -114,7 +121,10 @@ pub fn window(function: &WindowUDF, mut args: Vec<Operand>) -> Result<Signed> {
     let is_constant = |arg: &Operand| !arg.expr.any_column_refs() && !arg.expr.contains_outer();
     let offset = args.get(first_constant).and_then(Operand::literal);
     if !args.iter().skip(first_constant).all(is_constant) || offset.is_some_and(ScalarValue::is_null) {
-        return Err(Error::unsupported(format_args!("{name} with a count or default that varies, or a NULL count,")));
+        return Err(Error::unsupported(format_args!("a varying or NULL count, or a varying default, in {name}")));
+    }
+    if name == "nth_value" && args.get(1).and_then(Operand::exact_literal).is_some_and(|place| place < 1) {
+        return Err(Error::new(Code::InvalidArgument, "argument of nth_value must be greater than zero"));
     }
     let bind = |(position, arg): (usize, Operand)| match position {
         0 if picks => arg.canonical(),
@@ -138,14 +148,17 @@ fn sign(
 ) -> Result<Signed> {
     let types: Vec<_> = args.iter().map(|arg| arg.ty).collect();
     let undefined = || undefined_function(&function.name().to_lowercase(), &types);
-    // A string literal is text if it can be, and otherwise whatever is wanted.
-    let fit = |literal: Type| {
-        let field = |arg: &Operand| {
-            if arg.ty == Type::Untyped && !arg.held_as.is_null() { literal.field("", true).into() } else { arg.field() }
+    // A string literal is text if it can be, and otherwise whatever is wanted. Any integer may have to be a BIGINT.
+    let fit = |literal: Type, widens: bool| {
+        let field = |arg: &Operand| match arg.ty {
+            Type::Untyped if !arg.held_as.is_null() => literal.field("", true).into(),
+            ty if widens && ty.is_integer() => BIGINT.field("", true).into(),
+            _ => arg.field(),
         };
         fields_with_udf(&args.iter().map(field).collect::<Vec<_>>(), function)
     };
-    let wanted = fit(TEXT).or_else(|_| fit(Type::Untyped)).map_err(|_| undefined())?;
+    let wanted = fit(TEXT, false).or_else(|_| fit(TEXT, true)).or_else(|_| fit(Type::Untyped, true));
+    let wanted = wanted.map_err(|_| undefined())?;
     let args = args.into_iter().zip(&wanted).map(|(arg, field)| arg.held_as(field.data_type()));
     let args = args.collect::<Result<Vec<_>>>()?;
     let fields: Vec<_> = args.iter().map(Operand::field).collect();
@@ -157,5 +170,5 @@ fn sign(
         Some(first) if picks && first.held_as == *field.data_type() => first.with_expr(Expr::default()),
         _ => Operand::of_field(Expr::default(), &field),
     };
-    Ok(Signed { args: exprs(args), result: Outcome { typed, is_packed: false } })
+    Ok(Signed { args: exprs(args), result: Outcome { typed, unpack: None } })
 }

@@ -10,7 +10,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::functions::string::expr_fn::rtrim;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, cast};
 
-use crate::arithmetic::span::INTERVAL_LENGTH;
+use crate::arithmetic::order::INTERVAL_LENGTH;
 use crate::arithmetic::temporal::{MICROS_PER_DAY, NEXT_MIDNIGHT};
 use crate::error::undefined_operator;
 use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, Type, power_of_ten};

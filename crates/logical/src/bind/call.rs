@@ -223,7 +223,8 @@ impl Binder<'_> {
         let [value, delimiter] = call.args[..] else {
             return Err(wrong_call("string_agg takes a value and a delimiter"));
         };
-        let delimiter = self.constant(delimiter, "the delimiter of string_agg")?.convert(TEXT)?;
+        let delimiter = self.expr(delimiter)?.convert(TEXT)?;
+        refuse(delimiter.expr.any_column_refs(), "a column in the delimiter of string_agg")?;
         let delimiter = self.call("coalesce", vec![delimiter, Operand::text("")])?;
         let values = self.sorted_values(Call { args: vec![value], ..call })?;
         match element_of(&values).map(|element| element.ty) {
@@ -236,21 +237,16 @@ impl Binder<'_> {
         let ([fraction], [key], false) = (&call.args[..], call.within_group, call.distinct) else {
             return Err(wrong_call("percentile_disc takes a fraction and one ORDER BY key"));
         };
-        let fraction = self.constant(fraction, "the fraction of percentile_disc")?.convert(FLOAT)?;
-        if !matches!(fraction.literal(), Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
-            return Err(Error::new(Code::Overflow, "a percentile must be a constant between 0 and 1"));
+        let fraction = self.expr(fraction)?.convert(FLOAT)?;
+        let known = self.known_value(fraction.clone(), "a percentile")?;
+        if !matches!(known, None | Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
+            return Err(Error::new(Code::Overflow, "a percentile must be between 0 and 1"));
         }
         let values = self.sorted_values(Call { args: vec![&key.expr], order: call.within_group, ..call })?;
         let place = resolve::binary(fraction, Operator::Multiply, self.call("cardinality", vec![values.clone()])?)?;
         let place =
             self.call("greatest", vec![self.call("ceil", vec![place])?.convert(BIGINT)?, resolve::number("1")?])?;
         self.call("array_element", vec![values, place])
-    }
-
-    fn constant(&mut self, expr: &ast::Expr, what: &str) -> Result<Operand> {
-        let value = self.expr(expr)?;
-        refuse(value.expr.any_column_refs(), &format!("a column in {what}"))?;
-        Ok(value)
     }
 
     fn grouping_call(&mut self, call: &Call) -> Result<Operand> {

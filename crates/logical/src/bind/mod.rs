@@ -59,6 +59,8 @@ struct Binder<'a> {
     /// Each reference to a column of an enclosing query, with that query's level.
     outer_references: Vec<(usize, Expr)>,
     highest_parameter: usize,
+    /// Expressions with placeholders for which the plan has no place.
+    left_out: Vec<Expr>,
     names_made: usize,
     queries: usize,
     nodes: usize,
@@ -85,7 +87,7 @@ pub fn bind_query_into(
     let columns = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let parameters = match parameters {
         Parameters::Values(values) => values.iter().map(|value| value.field.clone()).collect(),
-        Parameters::Declared(declared) => match parameters::infer(&rows.plan, declared, binder.highest_parameter)? {
+        Parameters::Declared(declared) => match binder.infer_parameters(&rows.plan, declared)? {
             Inferred::Throughout(fields) => fields,
             Inferred::InPart(fields) => {
                 let declared: Vec<_> = fields.into_iter().map(Some).collect();
@@ -127,6 +129,7 @@ impl<'a> Binder<'a> {
             views: Vec::new(),
             outer_references: Vec::new(),
             highest_parameter: 0,
+            left_out: Vec::new(),
             names_made: 0,
             queries: 0,
             nodes: 0,

@@ -40,31 +40,44 @@ impl Binder<'_> {
             }
         }
     }
-}
 
-/// A parameter that was not declared has the type of its first use that implies one, or else is text.
-pub fn infer(plan: &LogicalPlan, declared: &[Option<FieldRef>], highest: usize) -> Result<Inferred> {
-    let mut uses: Vec<Vec<Option<FieldRef>>> = vec![Vec::new(); highest.max(declared.len())];
-    if highest > 0 {
-        let mut note = |expr: &Expr| {
-            if let Expr::Placeholder(placeholder) = expr
-                && let Some(index) = index_of(&placeholder.id)
-            {
-                uses[index].push(placeholder.field.clone());
-            }
-            Ok(TreeNodeRecursion::Continue)
-        };
-        plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut note))).built()?;
+    /// A value that must be known as the plan is made. None if it has a placeholder, in which case the plan only serves
+    /// to describe the statement.
+    pub(super) fn known_value(&mut self, value: Operand, what: &str) -> Result<Option<ScalarValue>> {
+        if value.expr.exists(|node| Ok(matches!(node, Expr::Placeholder(_)))).built()? {
+            self.left_out.push(value.expr);
+            return Ok(None);
+        }
+        let known = value.literal().cloned().map(Some);
+        known.ok_or_else(|| Error::unsupported(format_args!("{what} that is not a constant")))
     }
-    let field = |(index, uses): (usize, &Vec<Option<FieldRef>>)| {
-        let known = declared.get(index).into_iter().chain(uses).flatten().next();
-        known.cloned().unwrap_or_else(|| Arc::new(SqlType::Text.field("", true)))
-    };
-    let fields: Vec<_> = uses.iter().enumerate().map(field).collect();
-    let agrees = |(index, field): (usize, &FieldRef)| {
-        matches!(declared.get(index), Some(Some(_))) || uses[index].iter().all(|own| own.as_ref() == Some(field))
-    };
-    Ok(if fields.iter().enumerate().all(agrees) { Inferred::Throughout(fields) } else { Inferred::InPart(fields) })
+
+    /// A parameter that was not declared has the type of its first use that implies one, or else is text.
+    pub(super) fn infer_parameters(&self, plan: &LogicalPlan, declared: &[Option<FieldRef>]) -> Result<Inferred> {
+        let highest = self.highest_parameter;
+        let mut uses: Vec<Vec<Option<FieldRef>>> = vec![Vec::new(); highest.max(declared.len())];
+        if highest > 0 {
+            let mut note = |expr: &Expr| {
+                if let Expr::Placeholder(placeholder) = expr
+                    && let Some(index) = index_of(&placeholder.id)
+                {
+                    uses[index].push(placeholder.field.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            };
+            plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut note))).built()?;
+            self.left_out.iter().try_for_each(|expr| expr.apply(&mut note).map(drop)).built()?;
+        }
+        let field = |(index, uses): (usize, &Vec<Option<FieldRef>>)| {
+            let known = declared.get(index).into_iter().chain(uses).flatten().next();
+            known.cloned().unwrap_or_else(|| Arc::new(SqlType::Text.field("", true)))
+        };
+        let fields: Vec<_> = uses.iter().enumerate().map(field).collect();
+        let agrees = |(index, field): (usize, &FieldRef)| {
+            matches!(declared.get(index), Some(Some(_))) || uses[index].iter().all(|own| own.as_ref() == Some(field))
+        };
+        Ok(if fields.iter().enumerate().all(agrees) { Inferred::Throughout(fields) } else { Inferred::InPart(fields) })
+    }
 }
 
 fn index_of(name: &str) -> Option<usize> {

@@ -7,14 +7,15 @@ use amphora_functions::types::BOOLEAN;
 use amphora_sql::ast::{self, BinaryOperator};
 use datafusion::common::Spans;
 use datafusion::common::tree_node::TreeNode;
+use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{Expr, Operator, Subquery};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Operator, Subquery, lit};
 
 use super::expr::{balanced, comparison_operator, negated_if, row_of};
 use super::query::unbracketed;
 use super::rows::{Named, Plan, Rows, filter};
 use super::scope::{Clause, Scope};
-use super::{Binder, refuse};
+use super::{Binder, Built, refuse};
 
 /// Whether some row of a subquery equals a given one, and whether some row might but for NULLs.
 pub struct RowSearch {
@@ -63,13 +64,25 @@ impl Binder<'_> {
         let rows = self.query(query)?;
         check_width(&rows, fields.len())?;
         let Rows { plan, columns } = self.project(rows)?;
+        let any_null = |values: Vec<&Operand>| {
+            balanced(values.iter().map(|value| value.expr.clone().is_null()).collect(), Expr::or)
+        };
+        let theirs_null = any_null(columns.iter().map(|column| &column.value).collect());
+        let ours_null = any_null(fields.iter().collect());
         let equal = |(column, field): (Named, Operand)| Ok(binary(column.value, Operator::Eq, field)?.expr);
         let equal = balanced(columns.into_iter().zip(fields).map(equal).collect::<Result<_>>()?, Expr::and);
         let exists = |condition| -> Result<Expr> {
             let subquery = self.subquery(filter(plan.clone(), Some(condition))?, start);
             Ok(Expr::Exists(Exists { subquery, negated: false }))
         };
-        Ok(RowSearch { found: exists(equal.clone())?, unknown: exists(equal.is_null())? })
+        // No hash join can look for a row that might be equal, so each search starts from the few that hold a NULL.
+        // Unlike EXISTS, a count is worked out only for the outer rows that pass.
+        let by_theirs = exists(theirs_null.and(equal.clone().is_null()))?;
+        let candidates = filter(plan.clone(), Some(ours_null.and(equal.clone().is_null())))?;
+        let found = exists(equal)?;
+        let counted = Aggregate::try_new(candidates, Vec::new(), vec![count(lit(1_i64))]).built()?;
+        let by_ours = Expr::ScalarSubquery(self.subquery(LogicalPlan::Aggregate(counted).into(), start)).gt(lit(0_i64));
+        Ok(RowSearch { found, unknown: by_theirs.or(by_ours) })
     }
 
     /// A value and a subquery of one column, in one type.

@@ -146,7 +146,9 @@ impl Binder<'_> {
         } else {
             BIGINT
         };
-        let mut offsets = offsets.into_iter().map(|offset| frame_offset(offset, to));
+        let mut offsets = offsets
+            .into_iter()
+            .map(|offset| frame_offset(self.known_value(offset.convert(to)?, "a frame offset")?, to));
         let mut bound = |bound: &ast::WindowFrameBound| -> Result<_> {
             let mut value = |offset: &Option<_>| {
                 offset.as_ref().and_then(|_| offsets.next()).unwrap_or(Ok(ScalarValue::UInt64(None)))
@@ -197,17 +199,17 @@ fn range_type(keys: &mut [Operand], offsets: &[Operand]) -> Result<Type> {
     Ok(key.ty)
 }
 
-fn frame_offset(offset: Operand, to: Type) -> Result<ScalarValue> {
-    let offset = offset.convert(to)?;
-    let value = offset.literal().ok_or_else(|| Error::unsupported("a frame offset that is not a constant"))?;
+fn frame_offset(value: Option<ScalarValue>, to: Type) -> Result<ScalarValue> {
+    let zero = ScalarValue::new_zero(&to.arrow_type()).built()?;
+    let value = value.unwrap_or_else(|| zero.clone());
     let is_negative = match value {
         ScalarValue::IntervalMonthDayNano(Some(span)) => span.months < 0 || span.days < 0 || span.nanoseconds < 0,
-        _ => *value < ScalarValue::new_zero(&offset.held_as).built()?,
+        _ => value < zero,
     };
     if value.is_null() || is_negative {
         return Err(Error::new(Code::InvalidFrameOffset, "a frame offset must not be null or negative"));
     }
-    if to == BIGINT { value.cast_to(&DataType::UInt64).built() } else { Ok(value.clone()) }
+    if to == BIGINT { value.cast_to(&DataType::UInt64).built() } else { Ok(value) }
 }
 
 /// Adds the results of window functions. Those that partition and order alike share a node.

@@ -1,30 +1,17 @@
 //! Folds constants, with DataFusion's simplifier.
 
-use std::sync::Arc;
-
 use amphora_core::Result;
-use amphora_functions::{SINGLE_VALUE, from_error, to_error};
-use datafusion::common::DFSchema;
+use amphora_functions::{SINGLE_VALUE, from_error, simplify, to_error};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, cast, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use recursive::recursive;
 
 use super::{Context, run_passes};
 use crate::PrimaryIndexes;
 use crate::plan::expr::{self, conjuncts, uses};
 use crate::plan::{Col, ColSet, Op, Plan, lower_subquery};
-
-fn simplify(value: Expr, schema: DFSchema, state: &SessionState) -> Result<Expr> {
-    let context = SimplifyContext::builder()
-        .with_schema(Arc::new(schema))
-        .with_config_options(state.config_options().clone())
-        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-    ExprSimplifier::new(context.build()).simplify(value).map_err(to_error)
-}
 
 impl Context<'_> {
     /// Simplifies every expression, and optimizes the subqueries in them.

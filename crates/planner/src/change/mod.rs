@@ -18,9 +18,7 @@ use amphora_sql::ast;
 use arrow::array::RecordBatch;
 use arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 pub use filler::RowFiller;
 
@@ -90,12 +88,7 @@ impl Planner<'_> {
 
     /// Also fixes the statement's time in functions such as CURRENT_DATE.
     fn simplify(&self, expr: Expr, schema: &DFSchema) -> Result<Expr> {
-        let context = SimplifyContext::builder()
-            .with_schema(Arc::new(schema.clone()))
-            .with_config_options(self.state.config_options().clone())
-            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time)
-            .build();
-        ExprSimplifier::new(context).simplify(expr).map_err(to_error)
+        amphora_functions::simplify(expr, schema.clone(), self.state)
     }
 }
 

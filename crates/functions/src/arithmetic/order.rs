@@ -1,14 +1,18 @@
-//! Intervals in order of their length, so that 1 month, 30 days and 720 hours are equal. Arrow orders them field by field.
+//! Stand-ins for values that DataFusion puts in the wrong order.
+//!
+//! It orders intervals field by field, though 1 month, 30 days and 720 hours are equal. Its grouped MIN and MAX of floats
+//! lose infinities and NaNs.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryArray};
-use arrow::datatypes::{Decimal128Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType};
+use datafusion::logical_expr::Expr;
 
 use super::temporal::{DAYS_PER_MONTH, MICROS_PER_DAY};
 use crate::error::overflow;
 use crate::scalar::Function;
-use crate::types::{BYTEA, INTERVAL, Type};
+use crate::types::{BIGINT, BYTEA, FLOAT, INTERVAL, Type};
 
 /// In microseconds.
 pub static INTERVAL_LENGTH: Function =
@@ -33,6 +37,25 @@ pub static UNPACK_INTERVAL: Function = Function::new("unpack_interval", &[(&[BYT
         Ok(IntervalMonthDayNano::new((fields >> 96) as i32, (fields >> 64) as i32, fields as i64))
     })
 });
+
+pub static PACK_FLOAT: Function = Function::new("pack_float", &[(&[FLOAT], BIGINT)], |call| {
+    call.unary::<Float64Type, Int64Type>(|value| {
+        Ok(reverse_negatives(super::float::normal(value).to_bits().cast_signed()))
+    })
+});
+
+pub static UNPACK_FLOAT: Function = Function::new("unpack_float", &[(&[BIGINT], FLOAT)], |call| {
+    call.unary::<Int64Type, Float64Type>(|packed| Ok(f64::from_bits(reverse_negatives(packed).cast_unsigned())))
+});
+
+/// A BIGINT that compares as a FLOAT does.
+pub fn packed_float(value: Expr) -> Expr {
+    PACK_FLOAT.udf().call(vec![value])
+}
+
+fn reverse_negatives(bits: i64) -> i64 {
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
 
 fn length(span: IntervalMonthDayNano) -> i128 {
     let days = i128::from(span.months) * i128::from(DAYS_PER_MONTH) + i128::from(span.days);
