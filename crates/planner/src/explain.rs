@@ -5,9 +5,10 @@ use std::fmt::{self, Display};
 
 use amphora_core::SqlType;
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::expr::{FieldMetadata, Sort};
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::{Expr, Join, Operator};
 
 const LINE_CHARS: usize = 96;
 /// An IN list is cut after this many values.
@@ -90,12 +91,29 @@ pub(crate) fn about_rows(rows: f64) -> String {
     }
 }
 
+/// A join's condition, with the table before each name that both inputs have.
+pub(crate) fn condition(expr: &Expr, join: &Join) -> String {
+    let is_shared =
+        |name: &str| [&join.left, &join.right].iter().all(|side| side.schema().has_column_with_unqualified_name(name));
+    let qualified = expr.clone().transform_up(|node| match &node {
+        Expr::Column(column) if is_shared(&column.name) => {
+            Ok(Transformed::yes(Expr::Column(Column::new_unqualified(column.flat_name()))))
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    sql(qualified.as_ref().map_or(expr, |qualified| &qualified.data))
+}
+
 /// An expression much as a person would write it, without the casts that they would leave out.
 pub(crate) fn sql(expr: &Expr) -> String {
     let not = |negated| if negated { "NOT " } else { "" };
     match expr {
         Expr::Alias(alias) => sql(&alias.expr),
         Expr::Cast(cast) => sql(&cast.expr),
+        // The number that makes a computed column's name unique means nothing to a reader.
+        Expr::Column(column) if column.relation.is_none() => {
+            column.name.rsplit_once('#').map_or(&*column.name, |(label, _)| label).to_owned()
+        }
         Expr::Column(column) => column.name.clone(),
         Expr::Literal(_, Some(label)) if label.inner().contains_key(STEP_KEY) => {
             format!("the value of {}", label.inner()[STEP_KEY])
@@ -105,6 +123,13 @@ pub(crate) fn sql(expr: &Expr) -> String {
             format!("({} OR {})", sql(&binary.left), sql(&binary.right))
         }
         Expr::BinaryExpr(binary) => format!("{} {} {}", sql(&binary.left), binary.op, sql(&binary.right)),
+        Expr::Case(case) => {
+            let subject = case.expr.iter().map(|subject| format!(" {}", sql(subject)));
+            let branches =
+                case.when_then_expr.iter().map(|(when, then)| format!(" WHEN {} THEN {}", sql(when), sql(then)));
+            let otherwise = case.else_expr.iter().map(|otherwise| format!(" ELSE {}", sql(otherwise)));
+            format!("CASE{} END", subject.chain(branches).chain(otherwise).collect::<String>())
+        }
         Expr::Not(inner) => format!("NOT ({})", sql(inner)),
         Expr::IsNull(inner) => format!("{} IS NULL", sql(inner)),
         Expr::IsNotNull(inner) => format!("{} IS NOT NULL", sql(inner)),

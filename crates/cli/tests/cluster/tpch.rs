@@ -48,6 +48,8 @@ fn agree(actual: &str, expected: &str) -> bool {
         ours if ours != digits(expected) && digits(expected) > 0 => {
             (actual_number - expected_number).abs() < 10_f64.powi(-ours.min(digits(expected)))
         }
+        // We round a quotient to its ten digits, and DataFusion cuts it.
+        10 => matches!(((actual_number - expected_number).abs() * 1e10).round(), 0.0 | 1.0),
         _ => actual_number == expected_number,
     }
 }

@@ -11,7 +11,7 @@ mod lift;
 use std::collections::HashMap;
 
 use amphora_core::{Error, Result};
-use amphora_functions::{SINGLE_VALUE, to_error};
+use amphora_functions::{SINGLE_VALUE, packed_float, to_error};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::expr_fn::{count, first_value, max, min};
@@ -143,6 +143,11 @@ impl Host<'_> {
         if value.is_volatile() || uses(&value).is_empty() {
             let once = self.columns.add_for("value", &value)?;
             self.extend(|plan, _| Ok(plan.map(vec![(once, std::mem::replace(&mut value, once.expr()))])))?;
+        }
+        if op != Operator::Eq && self.columns.field(col).data_type().is_floating() {
+            let packed = self.columns.add_typed("value", DataType::Int64)?;
+            subquery = subquery.map(vec![(packed, packed_float(col.expr()))]);
+            return self.any(packed_float(value), op, subquery, packed, null_is_false);
         }
         let compared = |op, other| binary_expr(value.clone(), op, other);
         let counts = [("rows", count(lit(1i64))), ("values", count(col.expr()))];

@@ -14,13 +14,13 @@ use datafusion::common::{
 };
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::builder::unnest_with_options;
-use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     self as df, Expr, GroupingSet, LogicalPlan, TableProviderFilterPushDown, TableScanBuilder, cast, lit,
 };
 use recursive::recursive;
 
 use super::expr::{self, Key, uses_all};
+use super::guard::{all_in_turn, guarded};
 use super::{Aggregate, Col, ColSet, Columns, JoinKind, Op, Plan, Scan, Union, both, only};
 
 /// Writes out a plan that gives these columns under these names.
@@ -68,7 +68,7 @@ impl Lowering<'_> {
     }
 
     fn expr(&self, value: Expr) -> Expr {
-        expr::replace(value, |node| Some(self.column(Col::of(node)?)))
+        guarded(expr::replace(value, |node| Some(self.column(Col::of(node)?))))
     }
 
     fn definitions(&self, definitions: Vec<(Col, Expr)>) -> Vec<Expr> {
@@ -220,18 +220,8 @@ impl Lowering<'_> {
         })
     }
 
-    /// DataFusion evaluates both sides of AND for every row. People write `n <> 0 AND x / n > 1`, so a condition
-    /// that can fail is tried only on the rows that passed those before it.
     fn condition(&self, conditions: Vec<Expr>) -> Option<Expr> {
-        let mut all: Vec<Expr> = Vec::new();
-        for condition in conditions {
-            let guard = needs_guard(&condition).then(|| conjunction(all.drain(..)));
-            all.push(match guard.flatten() {
-                Some(guard) => expr::if_else(guard, self.expr(condition), lit(false)),
-                None => self.expr(condition),
-            });
-        }
-        conjunction(all)
+        all_in_turn(conditions.into_iter().map(|condition| self.expr(condition)))
     }
 
     fn values(&self, columns: &[Col], rows: Vec<Vec<Expr>>) -> DfResult<LogicalPlan> {
@@ -351,18 +341,6 @@ impl Lowering<'_> {
             _ => df::Union::try_new_with_loose_types(lowered).map(LogicalPlan::Union),
         }
     }
-}
-
-/// Whether a condition divides by, or converts, something that varies, or calls a function with a limited domain.
-fn needs_guard(condition: &Expr) -> bool {
-    expr::any(condition, |node| match node {
-        Expr::ScalarFunction(call) => match call.name() {
-            "/" | "%" => !matches!(call.args.last(), Some(Expr::Literal(..))),
-            name => ["single_value", "cast", "sqrt", "ln", "log", "log10", "power", "to_date", "to_timestamp"]
-                .contains(&name),
-        },
-        _ => false,
-    })
 }
 
 fn called(value: Expr, name: Column) -> Expr {

@@ -7,6 +7,7 @@
 
 mod column;
 pub mod expr;
+mod guard;
 mod lower;
 mod properties;
 

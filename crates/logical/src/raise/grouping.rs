@@ -1,7 +1,7 @@
 //! Raises GROUP BY.
 
 use amphora_core::Result;
-use datafusion::logical_expr::{self as df, Expr, GroupingSet};
+use datafusion::logical_expr::{self as df, Expr, GroupingSet, SortExpr};
 
 use super::scope::Inputs;
 use super::{Raised, Raiser};
@@ -23,7 +23,8 @@ impl Raiser<'_> {
             }
             keys.push(key);
         }
-        let calls = self.calls(&aggregate.aggr_expr, &aggregate.schema, &mut inputs)?;
+        let mut calls = self.calls(&aggregate.aggr_expr, &aggregate.schema, &mut inputs)?;
+        calls.iter_mut().for_each(|(_, call)| inherit_order(call, inputs.plans[0].order()));
         let results: Vec<Col> = calls.iter().map(|(col, _)| *col).collect();
         let below = inputs.into_plan().map(definitions);
         let Some(sets) = sets else {
@@ -33,6 +34,17 @@ impl Raiser<'_> {
         let sets = positions(sets, &values);
         let cols = [keys.clone(), vec![id], results].concat();
         Ok((below.then(Op::Aggregate(Aggregate { keys, sets: Some(GroupingSets { sets, id }), calls })), cols))
+    }
+}
+
+/// As in PostgreSQL, a list made from a sorted subquery is in that order, however the rows travel.
+fn inherit_order(call: &mut Expr, order: &[SortExpr]) {
+    if let Expr::AggregateFunction(call) = call
+        && matches!(call.func.name(), "array_agg" | "string_agg")
+        && call.params.order_by.is_empty()
+        && !call.params.distinct
+    {
+        call.params.order_by = order.to_vec();
     }
 }
 

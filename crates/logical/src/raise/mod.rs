@@ -27,13 +27,15 @@ pub struct Raiser<'a> {
     primary_indexes: PrimaryIndexes<'a>,
     /// What the enclosing queries offer, outermost first.
     outer: Vec<Scope>,
+    /// The position of the outermost of those in which a name has been found.
+    reach: usize,
     /// If set, gains the estimated rows of each node, parents first.
     pub rows: Option<Vec<f64>>,
 }
 
 impl<'a> Raiser<'a> {
     pub fn new(primary_indexes: PrimaryIndexes<'a>) -> Self {
-        Self { columns: Columns::default(), primary_indexes, outer: Vec::new(), rows: None }
+        Self { columns: Columns::default(), primary_indexes, outer: Vec::new(), reach: usize::MAX, rows: None }
     }
 
     pub fn raise(&mut self, plan: &LogicalPlan) -> Result<Raised> {
@@ -109,22 +111,12 @@ impl<'a> Raiser<'a> {
                 }
             }
             LogicalPlan::Limit(limit) => {
-                let (skip, fetch) = (self.row_count(limit.skip.as_deref())?, self.row_count(limit.fetch.as_deref())?);
+                let (skip, fetch) = (limit.skip.as_deref().cloned(), limit.fetch.as_deref().cloned());
                 inputs.into_plan().then(Op::Limit { skip, fetch })
             }
             _ => return Err(unknown(plan)),
         };
         Ok((raised, cols))
-    }
-
-    fn row_count(&mut self, count: Option<&Expr>) -> Result<Option<Expr>> {
-        let mut nothing = no_inputs();
-        let count = count.map(|count| self.expr(count, &mut nothing)).transpose()?;
-        if nothing.into_plan().is_unit() {
-            Ok(count)
-        } else {
-            Err(Error::unsupported("this subquery in LIMIT or OFFSET"))
-        }
     }
 
     fn project(&mut self, values: &[Expr], schema: &DFSchema, mut inputs: Inputs) -> Result<Raised> {

@@ -87,19 +87,22 @@ impl Raiser<'_> {
         match node {
             Expr::Alias(alias) => Ok(*alias.expr),
             Expr::Column(column) => inputs.scope.find(&column).map(Col::expr).ok_or_else(|| unknown(&column)),
-            Expr::OuterReferenceColumn(_, column) => self
-                .outer
-                .iter()
-                .rev()
-                .find_map(|scope| scope.find(&column))
-                .map(Col::expr)
-                .ok_or_else(|| ungrouped(&column)),
+            Expr::OuterReferenceColumn(_, column) => {
+                let found =
+                    self.outer.iter().enumerate().rev().find_map(|(at, scope)| Some((at, scope.find(&column)?)));
+                let (at, col) = found.ok_or_else(|| unknown(&column))?;
+                self.reach = self.reach.min(at);
+                Ok(col.expr())
+            }
             // An optimized plan's subqueries are uncorrelated, and take no part in its estimates.
             Expr::ScalarSubquery(_) if self.rows.is_some() => Ok(node),
-            Expr::ScalarSubquery(ref subquery) => match self.subquery(subquery, inputs)? {
-                (plan, _) if plan.outer_columns().is_empty() => Ok(node),
-                (plan, cols) => self.host(inputs, plan.outer_columns()).scalar(plan, cols[0]),
-            },
+            Expr::ScalarSubquery(ref subquery) => {
+                let before = std::mem::replace(&mut self.reach, usize::MAX);
+                let (plan, cols) = self.subquery(subquery, inputs)?;
+                let is_correlated = self.reach <= self.outer.len();
+                self.reach = self.reach.min(before);
+                if is_correlated { self.host(inputs, plan.outer_columns()).scalar(plan, cols[0]) } else { Ok(node) }
+            }
             Expr::Exists(Exists { subquery, negated }) => {
                 let (plan, _) = self.subquery(&subquery, inputs)?;
                 Ok(negate(self.host(inputs, plan.outer_columns()).exists(plan)?, negated))
@@ -147,9 +150,4 @@ pub fn has_subquery(value: &Expr) -> bool {
 
 fn unknown(column: &Column) -> Error {
     Error::internal(format!("unknown column {column}"))
-}
-
-/// The name was found when the query was bound, so a grouping has since hidden it.
-fn ungrouped(column: &Column) -> Error {
-    Error::new(amphora_core::Code::Grouping, format!("subquery uses ungrouped column \"{column}\" from outer query"))
 }

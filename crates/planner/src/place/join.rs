@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use super::lower::lower;
 use super::spread::{Spread, columns_of};
 use super::{Placer, Rows, operation};
-use crate::explain::{about_rows, sql};
+use crate::explain::{about_rows, condition};
 
 /// Assumed for a value whose type has no fixed width.
 const VARIABLE_WIDTH_BYTES: usize = 32;
@@ -44,6 +44,7 @@ impl Placer<'_> {
         let expected = self.expected_rows(node);
         let step = self.steps.add(|| {
             let method = if join.on.is_empty() { "product join" } else { "hash join" };
+            let sql = |expr| condition(expr, join);
             let equalities = join.on.iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
             let conditions: Vec<_> = equalities.chain(join.filter.iter().map(sql)).collect();
             let on = if conditions.is_empty() { String::new() } else { format!(" where {}", conditions.join(" AND ")) };

@@ -28,7 +28,7 @@ impl Placer<'_> {
         let (read, positions) = table.read(&wanted);
         let row_id = (0..ROW_ID_COLUMNS).filter(|_| read.with_row_ids);
         let fetched: Vec<_> = row_id.chain(wanted.iter().copied().filter(|at| *at >= table.first_column())).collect();
-        let filters = filter.map_or(&scan.filters[..], std::slice::from_ref);
+        let filters = &scan.filters.iter().chain(filter).cloned().collect::<Vec<_>>();
 
         let mut access = TableAccess::of_filters(&table, filters)?;
         if let Some(keys) = &access.unique_keys {
