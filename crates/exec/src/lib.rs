@@ -9,12 +9,15 @@ pub mod bynet;
 mod codec;
 pub mod entries;
 mod exchange;
+mod guard;
 mod join;
+mod memory;
 mod node;
 mod query;
 mod source;
 mod spool;
 mod stage;
+mod top;
 pub mod write;
 
 pub use codec::EncodedStage;

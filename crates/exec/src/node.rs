@@ -8,7 +8,6 @@ use std::sync::Arc;
 use amphora_core::{Error, Result};
 use amphora_functions::to_error;
 use amphora_storage::Store;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use futures::FutureExt;
@@ -17,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::bynet::Bynet;
 use crate::exchange::Outlets;
+use crate::memory::QueryMemory;
 use crate::write::Intake;
 
 /// Plans are walked by recursion, to the depth that the parser allows.
@@ -73,7 +73,7 @@ impl Node {
             .build()
             .map_err(|cause| Error::io("start threads", &cause))?;
         let environment = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(options.query_memory_bytes)))
+            .with_memory_pool(Arc::new(QueryMemory::new(options.query_memory_bytes)))
             .with_temp_file_path(&options.scratch_dir)
             .with_max_temp_directory_size(u64::MAX)
             .build_arc()

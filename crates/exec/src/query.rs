@@ -103,7 +103,7 @@ impl Query {
         let plan = plan.clone().transform_up(|node| {
             Ok(match node.downcast_ref::<SourceExec>() {
                 Some(source) => Transformed::yes(Arc::new(source.within(self)) as Plan),
-                None => crate::join::guard(node, &self.node),
+                None => crate::guard::guard(node, &self.node),
             })
         });
         let rows = execute_stream(plan.map_err(to_error)?.data, self.node.task_context.clone());

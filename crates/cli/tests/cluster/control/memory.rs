@@ -32,9 +32,13 @@ async fn sorts_spill() {
     let (cluster, client) = cramped_cluster().await;
     let mut expected: Vec<_> = (0..ROWS).collect();
     expected.sort_by_key(|&id| (rank_of(id), id));
-    let expected: String = expected.iter().map(|id| format!("{id}\n")).collect();
-    let sorted = client.copy_out("COPY (SELECT id FROM wide ORDER BY label, id) TO STDOUT").await.unwrap();
-    assert!(sorted == expected, "the rows are out of order");
+    for (clause, places) in
+        [("", 0..expected.len()), ("LIMIT 100", 0..100), ("LIMIT 3 OFFSET 150000", 150_000..150_003)]
+    {
+        let sql = format!("COPY (SELECT id FROM wide ORDER BY label, id {clause}) TO STDOUT");
+        let lines: String = expected[places].iter().map(|id| format!("{id}\n")).collect();
+        assert!(client.copy_out(&sql).await.unwrap() == lines, "{sql} gave other rows");
+    }
 
     let sql = "SELECT count(*) FROM (SELECT rank, row_number() OVER (ORDER BY label) AS place FROM wide) AS numbered
                WHERE (place - 1) / 2 = rank";
@@ -76,4 +80,23 @@ async fn what_cannot_spill_fails_and_gives_its_memory_back() {
     let (_cluster, client) = cramped_cluster().await;
     client.error("SELECT length(string_agg(label, '')) FROM wide").await.assert_is("53200", &["2646"]);
     assert_eq!(client.number("SELECT count(DISTINCT label) FROM wide").await, ROWS / 2);
+}
+
+#[tokio::test]
+async fn statements_that_compete_for_memory_all_finish() {
+    let (cluster, _) = cramped_cluster().await;
+    let run = async |(from, count): (&str, i64)| {
+        assert_eq!(cluster.connect().await.number(&format!("SELECT count(*) FROM {from}")).await, count, "{from}");
+    };
+    let statements = [
+        ("(SELECT rank() OVER (ORDER BY label) AS place FROM wide) AS ranked WHERE place = 3", 2),
+        (
+            "(SELECT rank() OVER (PARTITION BY label ORDER BY id) AS place FROM wide) AS ranked WHERE place = 2",
+            ROWS / 2,
+        ),
+        ("(SELECT DISTINCT label FROM wide) AS labels", ROWS / 2),
+        ("(SELECT label FROM wide ORDER BY label LIMIT 100) AS top WHERE label < '000010'", 20),
+        ("wide a JOIN wide b ON a.label = b.label", 2 * ROWS),
+    ];
+    futures::future::join_all(statements.map(run)).await;
 }
