@@ -1,9 +1,9 @@
-//! Nodes that are started on the wrong directory are refused, and the right one still works afterwards.
+//! What a node finds when it starts: a wrong directory is refused, and the right one still works afterwards.
 
 use std::time::Duration;
 
 use amphora_core::{AmpId, Code};
-use amphora_disk::SimDisk;
+use amphora_disk::{DataDir, Role, SimDisk};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, Node};
@@ -141,5 +141,22 @@ fn a_cold_copy_of_every_directory_is_a_backup() {
         }
         client.pe = cluster.start().await;
         client.assert_sound().await;
+    });
+}
+
+#[test]
+fn what_a_restarting_pe_reads_does_not_grow_with_history() {
+    Client::scenario(async |client| {
+        let logged_entries = async || {
+            sleep(Duration::from_secs(2)).await;
+            let copy = DataDir::open(client.cluster.disk(Node::Pe).duplicate().mount(), Role::Pe).unwrap();
+            copy.open_kv().unwrap().snapshot().unwrap().range(..).count()
+        };
+        let at_first = logged_entries().await;
+        for _ in 0..20 {
+            client.append_on(&[AmpId(0), AMP]).await.unwrap();
+        }
+        restart_amp_on(&client, AMP, client.cluster.disk(Node::Amp(AMP))).await;
+        assert_eq!(logged_entries().await, at_first);
     });
 }

@@ -126,7 +126,7 @@ impl Run {
 
         client.transact(&[Statement::DropTable], None).await?;
         let coordinator = &client.pe.coordinator;
-        let has_segments = |node| cluster.disk(node).files().iter().any(|(name, _)| name.ends_with(".parquet"));
+        let has_segments = |node| cluster.disk(node).files().iter().any(|(name, _)| name.starts_with("segments/"));
         // The log must shrink back, or a restart would take longer as history grows.
         while coordinator.shared.ledger.kept_decisions() > 0 || cluster.nodes().into_iter().any(has_segments) {
             world.pause(100..=100).await;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use amphora_core::{
-    BucketMap, ColumnDef, ColumnId, DEFAULT_DATABASE, Layout, Name, PrimaryIndex, Result, RowHash, RowId, SqlType,
-    StorageId, TableDef, TableId, Value, row_hashes,
+    BucketMap, ColumnDef, ColumnId, DEFAULT_DATABASE, IndexKind, Layout, Name, PrimaryIndex, Result, RowHash, RowId,
+    SecondaryIndex, SqlType, StorageId, TableDef, TableId, Value, row_hashes,
 };
 use amphora_storage::{ReadView, Store};
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, UInt32Array, UInt64Array};
@@ -19,7 +19,10 @@ pub struct Row {
     pub list: String,
 }
 
-pub fn definition(id: TableId, storage: StorageId, map: BucketMap) -> TableDef {
+/// Nothing reads the index, but its files are written, merged and removed through every fault.
+pub fn definition(id: TableId, storage: StorageId, map: BucketMap, is_indexed: bool) -> TableDef {
+    let kind = IndexKind::NonUnique { ordered_by: None };
+    let index = SecondaryIndex { number: 4, name: None, columns: vec![ColumnId(1)], kind };
     let column = |id, name: &str, sql_type| ColumnDef {
         id: ColumnId(id),
         name: Name::exact(name),
@@ -40,7 +43,7 @@ pub fn definition(id: TableId, storage: StorageId, map: BucketMap) -> TableDef {
         primary_index: Some(PrimaryIndex { name: None, columns: vec![ColumnId(0)], unique: true }),
         is_set: false,
         checks: Vec::new(),
-        indexes: Vec::new(),
+        indexes: Vec::from_iter(is_indexed.then_some(index)),
     }
 }
 

@@ -146,7 +146,8 @@ impl Session<'_> {
             return Ok(table.clone());
         }
         let (id, storage) = (coordinator.fresh_table_id().await?, coordinator.fresh_storage_id().await?);
-        let table = Arc::new(table::definition(id, storage, coordinator.map().clone()));
+        let is_indexed = self.client.cluster.world.chance(0.3);
+        let table = Arc::new(table::definition(id, storage, coordinator.map().clone(), is_indexed));
         self.txn.change_catalog(Change::CreateTable(table.clone()), self.lock_timeout).await?;
         Ok(table)
     }
