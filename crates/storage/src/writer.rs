@@ -228,7 +228,8 @@ impl Buffer {
         let mut writer = SegmentWriter::new(&shared.files, shape);
         for block in places.chunks(block_rows) {
             let order: Vec<_> = block.iter().map(|(chunk, row)| (*chunk as usize, *row as usize)).collect();
-            writer.push(Chunk::interleave(&chunks, &order)?)?;
+            // Encoding passes over each string several times, which is quicker once they lie together.
+            writer.push(Chunk::interleave(&chunks, &order)?.compact())?;
         }
         self.segments.extend(writer.finish()?);
         Ok(())

@@ -233,7 +233,7 @@ impl Amp {
             let bytes = self.disk.open(&path).unwrap().read_all().unwrap();
             ParquetRecordBatchReaderBuilder::try_new(bytes).unwrap().build().unwrap().map(Result::unwrap)
         };
-        self.segment_paths().into_iter().flat_map(read).collect()
+        self.segment_paths().into_iter().filter(|path| path.ends_with(".parquet")).flat_map(read).collect()
     }
 
     pub fn stored_rows(&self) -> usize {

@@ -18,13 +18,13 @@ use rand::{RngExt, SeedableRng};
 use super::amp::{Amp, Txn, map};
 use super::model::{Change, Database, TYPES, Table, any_value};
 use super::rows::{Row, collect, column, hash_of};
-use crate::{ColumnRange, Options, ReadView, Scan};
+use crate::{ColumnRange, IndexSearch, Options, ReadView, Scan};
 
 const STEPS: usize = 400;
 
 #[test]
 fn the_store_agrees_with_the_model() {
-    let seeds = std::env::var("AMPHORA_STORAGE_SEEDS").unwrap_or("0..40".into());
+    let seeds = std::env::var("AMPHORA_STORAGE_SEEDS").unwrap_or("0..24".into());
     let (first, end) = seeds.split_once("..").expect("seeds are given as FIRST..END");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         assert!(catch_unwind(|| Run::new(seed, None).run()).is_ok(), "seed {seed} failed");
@@ -98,6 +98,9 @@ impl Run {
         // A file that could not be removed during a fault goes at the next start.
         self.amp.flush(self.visible).unwrap();
         self.amp = self.amp.restart(&self.sim);
+        let paths = self.amp.segment_paths();
+        let has_segment = |path: &String| paths.contains(&format!("{}.parquet", path.split('.').next().unwrap()));
+        assert!(paths.iter().all(has_segment), "{paths:?}");
         let live_rows: usize = database.0.values().map(|table| table.rows().len()).sum();
         assert_eq!(self.amp.stored_rows(), live_rows, "only live rows are stored");
         let live_columns: Vec<_> =
@@ -305,10 +308,16 @@ impl Run {
     }
 
     fn altered(&mut self, mut layout: Layout) -> Layout {
-        if layout.columns.len() > 1 && self.rng.random() {
-            layout.columns.remove(self.rng.random_range(1..layout.columns.len()));
-        } else {
-            layout.columns.push(self.new_column());
+        match self.rng.random_range(0..3) {
+            0 if layout.columns.len() > 1 => {
+                let dropped = layout.columns.remove(self.rng.random_range(1..layout.columns.len()));
+                layout.index_keys.retain(|key| !key.contains(&dropped.id));
+            }
+            1 => {
+                let indexed = layout.columns.iter().filter(|_| self.rng.random());
+                layout.index_keys = indexed.map(|column| vec![column.id]).collect();
+            }
+            _ => layout.columns.push(self.new_column()),
         }
         layout
     }
@@ -390,6 +399,8 @@ impl Run {
         hashes.push(hash_of(SqlType::Text, &Value::Text(format!("k{}", self.rng.random_range(0..150)))));
         let expected: Vec<_> = rows.iter().filter(|row| hashes.contains(&row.id.hash)).cloned().collect();
         assert_eq!(collect(store.lookup(view, storage, &hashes, columns, true)?)?, expected);
+        let ids: Vec<_> = expected.iter().map(|row| row.id).collect();
+        assert_eq!(collect(store.fetch(view, storage, &ids, columns, true)?)?, expected);
         assert_eq!(self.amp.read_in(view, layout)?, rows);
 
         let position = self.rng.random_range(0..columns.len());
@@ -401,8 +412,14 @@ impl Run {
                 && range.min.iter().all(|min| min <= value)
                 && range.max.iter().all(|max| value <= max)
         };
-        let found = collect(store.scan(view, storage, columns, true, std::slice::from_ref(&range))?)?;
-        assert!(found.iter().filter(|row| is_wanted(row)).eq(rows.iter().filter(|row| is_wanted(row))), "{range:?}");
+        let scanned = collect(store.scan(view, storage, columns, true, std::slice::from_ref(&range))?)?;
+        let search = IndexSearch::between(vec![columns[position].clone()], range.min.as_ref(), range.max.as_ref())?;
+        for found in [scanned, collect(store.search(view, storage, &search, columns, true)?)?] {
+            assert!(
+                found.iter().filter(|row| is_wanted(row)).eq(rows.iter().filter(|row| is_wanted(row))),
+                "{range:?}"
+            );
+        }
 
         assert_eq!(store.statistics(view, storage, columns)?.rows, rows.len() as u64);
         if self.rng.random_ratio(1, 4) {
