@@ -185,16 +185,38 @@ fn guarded<T>(action: &str, path: &Path, work: impl FnOnce() -> fjall::Result<T>
     outcome.map_err(|cause| explain(action, path, cause))
 }
 
+/// Not by the system's error number: some errors are wrapped and lose it, and a damaged offset earns one.
+fn is_from_decoding(cause: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
+    matches!(cause.kind(), InvalidData | InvalidInput | Other | UnexpectedEof)
+}
+
 fn explain(action: &str, path: &Path, cause: fjall::Error) -> Error {
     match cause {
-        // An error that did not come from the operating system came from decoding.
-        fjall::Error::Io(cause) | fjall::Error::Storage(fjall::LsmError::Io(cause))
-            if cause.raw_os_error().is_some() =>
-        {
+        fjall::Error::Io(cause) | fjall::Error::Storage(fjall::LsmError::Io(cause)) if !is_from_decoding(&cause) => {
             failure(action, path, &cause)
         }
         fjall::Error::Poisoned => failure(action, path, &std::io::Error::other("an earlier write failed")),
         fjall::Error::Locked => failure(action, path, &std::io::Error::other("it is still open")),
         other => damaged(path, format!("The key-value store reports {other:?}.")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, ErrorKind};
+
+    use amphora_core::Code;
+
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_not_taken_for_damage_nor_a_wild_offset_for_a_faulty_disk() {
+        const EIO: i32 = 5;
+        const EINVAL: i32 = 22;
+        let code = |cause| explain("open", Path::new("kv"), fjall::Error::Storage(fjall::LsmError::Io(cause))).code;
+        assert_eq!(code(io::Error::new(ErrorKind::StorageFull, "wrapped")), Code::DiskFull);
+        assert_eq!(code(io::Error::from_raw_os_error(EIO)), Code::Io);
+        assert_eq!(code(io::Error::from_raw_os_error(EINVAL)), Code::Corrupt);
     }
 }
