@@ -1,5 +1,6 @@
 //! A throwaway PostgreSQL server, as durable as Amphora and given room for a bulk load.
 
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -14,16 +15,11 @@ use tokio_postgres::Client;
 
 use crate::wire;
 
-const SETTINGS: [&str; 6] = [
-    "fsync=on",
-    "shared_buffers=4GB",
-    "max_wal_size=8GB",
-    "listen_addresses=127.0.0.1",
-    "unix_socket_directories=",
-    "log_min_messages=fatal",
-];
+const SETTINGS: [&str; 5] =
+    ["fsync=on", "shared_buffers=4GB", "max_wal_size=8GB", "listen_addresses=127.0.0.1", "unix_socket_directories="];
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
+const LOG_FILE: &str = "log";
 
 pub struct Postgres {
     url: String,
@@ -58,15 +54,16 @@ impl Postgres {
         let user = (home.path().metadata()?.uid() == 0).then_some(NOBODY);
         chown(&home, user, user)?;
         let password = format!("{:016x}", RandomState::new().hash_one(home.path()));
-        std::fs::write(home.path().join("password"), &password)?;
+        fs::write(home.path().join("password"), &password)?;
 
         let installation = Installation { programs, home, user };
         let flags = ["--username=bench", "--pwfile=password", "--auth=scram-sha-256", "--locale=C", "--encoding=UTF8"];
         output(installation.command("initdb").args(flags))?;
-        std::fs::remove_file(installation.home.path().join("password"))?;
+        fs::remove_file(installation.home.path().join("password"))?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let mut command = installation.command("postgres");
         command.args(["-p", &port.to_string()]).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        command.stderr(File::create(installation.home.path().join(LOG_FILE))?);
         let url = format!("postgresql://bench:{password}@127.0.0.1:{port}/postgres");
         Ok(Self { url, server: command.spawn()?, installation })
     }
@@ -77,7 +74,10 @@ impl Postgres {
         loop {
             match wire::connect(&self.url).await {
                 Err(_) if attempts.next().is_some() && self.server.try_wait()?.is_none() => {}
-                outcome => return outcome.context("PostgreSQL did not start"),
+                outcome => {
+                    let log = fs::read_to_string(self.installation.home.path().join(LOG_FILE))?;
+                    return outcome.with_context(|| format!("PostgreSQL did not start:\n{log}"));
+                }
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
