@@ -1,13 +1,14 @@
 //! Makes DataFusion's operators safe to run beside other people's work.
 //!
 //! Some can work for long without reading a source, and so without yielding. Others fail when they outgrow their
-//! memory, and are run in steps that fit instead.
+//! memory, or do not count it, and are run in steps that fit instead.
 
 use std::fmt;
 use std::sync::Arc;
 
-use amphora_core::Error;
+use amphora_core::{Error, Result};
 use amphora_functions::to_error;
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result as DfResult};
@@ -19,20 +20,25 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJo
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use crate::bynet::Packet;
+use crate::interrupt::watchful;
 use crate::join::Join;
-use crate::source::{one_partition, to_datafusion, yielding};
+use crate::nested_loop::NestedLoop;
+use crate::source::{one_partition, to_datafusion, with_schema, yielding};
 use crate::top::Top;
-use crate::{Batches, Node, PhysicalExpr, Plan};
+use crate::{Batches, Node, PhysicalExpr, Plan, window};
 
 pub fn guard(plan: Plan, node: &Arc<Node>) -> Transformed<Plan> {
     if !(plan.is::<HashJoinExec>()
         || plan.is::<NestedLoopJoinExec>()
         || plan.is::<CrossJoinExec>()
         || plan.is::<RecursiveQueryExec>()
+        || plan.is::<WindowAggExec>()
         || plan.is::<SortExec>() && plan.fetch().is_some())
     {
         return Transformed::no(plan);
@@ -48,7 +54,7 @@ struct GuardedExec {
 
 impl GuardedExec {
     fn new(inner: Plan, node: Arc<Node>) -> Self {
-        let properties = match inner.is::<SortExec>() {
+        let properties = match inner.is::<SortExec>() || inner.is::<WindowAggExec>() {
             true => inner.properties().clone(),
             // A join that spills loses the order of its probe side.
             false => one_partition(EquivalenceProperties::new(inner.schema())),
@@ -87,10 +93,16 @@ impl ExecutionPlan for GuardedExec {
         // NOT IN must see every NULL of the other side, so it cannot be split.
         let rows = if let Some(join) = self.inner.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
             let (build, probe) = (rows_of(join.left())?, rows_of(join.right())?);
-            Join::new(join.builder().build()?, self.node.clone()).run(build, probe).try_flatten_stream().boxed()
+            let spec = join.builder().with_filter(join.filter().map(watchful)).build()?;
+            Join::new(spec, self.node.clone()).run(build, probe).try_flatten_stream().boxed()
+        } else if let Some(join) = self.inner.downcast_ref::<NestedLoopJoinExec>() {
+            let (build, probe) = (rows_of(join.left())?, rows_of(join.right())?);
+            NestedLoop::new(join, self.node.clone()).run(build, probe).try_flatten_stream().boxed()
         } else if let Some((sort, count)) = self.inner.downcast_ref::<SortExec>().zip(self.inner.fetch()) {
             let top = Top { input: sort.input().clone(), order: sort.expr().clone(), count, node: self.node.clone() };
             top.run(rows_of(sort.input())?).try_flatten_stream().boxed()
+        } else if let Some(spec) = self.inner.downcast_ref::<WindowAggExec>() {
+            window::run(spec, &self.node, rows_of(spec.input())?)
         } else {
             rows_of(&self.inner)?
         };
@@ -116,6 +128,12 @@ pub fn without_memory_limit(node: &Node) -> Arc<TaskContext> {
     let runtime = Arc::new(RuntimeEnv { memory_pool, ..RuntimeEnv::clone(&node.task_context.runtime_env()) });
     let config = node.task_context.session_config().clone();
     Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime))
+}
+
+/// A copy that keeps no other rows' values alive.
+pub fn unshared(rows: RecordBatch) -> Result<RecordBatch> {
+    let schema = rows.schema();
+    with_schema(Packet::Encoded(Packet::Decoded(rows).encode()?).decode()?, &schema)
 }
 
 /// A plan that yields `rows` in place of the plan they came from.

@@ -14,7 +14,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, Result as DfResult};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
@@ -35,6 +35,34 @@ const MOST_SPLITS: u32 = 3;
 /// The hash table's bytes for each row, beside the row itself.
 const ENTRY_BYTES: usize = 32;
 
+/// A join's build side, from its first row either way.
+pub enum Held {
+    Whole(Batches, MemoryReservation),
+    TooLarge(Batches),
+}
+
+/// Reads a build side into memory, unless it turns out not to fit.
+pub async fn hold(node: &Node, mut build: Batches) -> Result<Held> {
+    let (pool, limit) = (node.task_context.memory_pool(), node.query_memory_bytes);
+    let memory = MemoryConsumer::new("join").register(pool);
+    let mut held = Vec::new();
+    while let Some(batch) = build.try_next().await? {
+        // The join copies the batches into one. It leaves room for sorts and groupings, which shrink to fit.
+        let bytes = 2 * size_bytes(&batch) + ENTRY_BYTES * batch.num_rows();
+        let share = if pool.reserved() < limit / 2 { limit / 3 } else { limit / 16 };
+        held.push(Ok(batch));
+        if memory.size() + bytes > share.max(assured_bytes(limit)) || memory.try_grow(bytes).is_err() {
+            return Ok(Held::TooLarge(stream::iter(held).chain(build).boxed()));
+        }
+    }
+    Ok(Held::Whole(stream::iter(held).boxed(), memory))
+}
+
+/// Keeps `memory` until the last row.
+pub fn keeping(memory: impl Send + 'static, rows: Batches) -> Batches {
+    rows.chain(stream::once(async move { drop(memory) }).filter_map(|()| async { None })).boxed()
+}
+
 #[derive(Clone)]
 pub struct Join {
     spec: Arc<HashJoinExec>,
@@ -48,25 +76,14 @@ impl Join {
         Self { spec: Arc::new(spec), node, splits: 0 }
     }
 
-    pub fn run(self, mut build: Batches, probe: Batches) -> BoxFuture<'static, Result<Batches>> {
+    pub fn run(self, build: Batches, probe: Batches) -> BoxFuture<'static, Result<Batches>> {
         async move {
-            let pool = self.node.task_context.memory_pool().clone();
-            let memory = MemoryConsumer::new("hash join").register(&pool);
-            let limit = self.node.query_memory_bytes;
-            let mut held = Vec::new();
-            while let Some(batch) = build.try_next().await? {
-                // The join copies the batches into one. It leaves room for sorts and groupings, which shrink to fit.
-                let bytes = 2 * size_bytes(&batch) + ENTRY_BYTES * batch.num_rows();
-                let share = if pool.reserved() < limit / 2 { limit / 3 } else { limit / 16 };
-                held.push(Ok(batch));
-                if memory.size() + bytes > share.max(assured_bytes(limit)) || memory.try_grow(bytes).is_err() {
-                    drop(memory);
-                    return self.spill(stream::iter(held).chain(build).boxed(), probe).await;
+            match hold(&self.node, build).await? {
+                Held::Whole(build, memory) => {
+                    Ok(keeping(memory, self.hash(build, probe).map_err(to_error)?.map_err(to_error).boxed()))
                 }
+                Held::TooLarge(build) => self.spill(build, probe).await,
             }
-            drop(build);
-            let rows = self.hash(stream::iter(held).boxed(), probe).map_err(to_error)?.map_err(to_error);
-            Ok(rows.chain(stream::once(async move { drop(memory) }).filter_map(|()| async { None })).boxed())
         }
         .boxed()
     }

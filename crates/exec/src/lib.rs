@@ -10,14 +10,17 @@ mod codec;
 pub mod entries;
 mod exchange;
 mod guard;
+mod interrupt;
 mod join;
 mod memory;
+mod nested_loop;
 mod node;
 mod query;
 mod source;
 mod spool;
 mod stage;
 mod top;
+mod window;
 pub mod write;
 
 pub use codec::EncodedStage;

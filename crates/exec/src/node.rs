@@ -12,10 +12,12 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use futures::FutureExt;
 use tokio::runtime::{Handle, Runtime};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bynet::Bynet;
 use crate::exchange::Outlets;
+use crate::interrupt::interruptible;
 use crate::memory::QueryMemory;
 use crate::write::Intake;
 
@@ -106,8 +108,13 @@ impl Node {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let task = AbortOnDropHandle::new(self.compute.handle.spawn(without_panics(work)));
-        task.map(|joined| joined.map_err(Error::internal)?)
+        let abandoned = CancellationToken::new();
+        let task = self.compute.handle.spawn(interruptible(abandoned.clone(), without_panics(Box::pin(work))));
+        let abandon_on_drop = abandoned.drop_guard();
+        AbortOnDropHandle::new(task).map(move |joined| {
+            abandon_on_drop.disarm();
+            joined.map_err(Error::internal)?
+        })
     }
 
     pub fn local(&self) -> Result<&LocalStore> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use amphora_core::{Code, Error, Result};
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -43,13 +44,21 @@ impl Spool {
     }
 
     pub fn pop(&mut self) -> Result<Option<Bytes>> {
-        let Some(entry) = self.unread.pop_front() else { return Ok(None) };
+        self.unread.pop_front().map(|entry| self.read(&entry)).transpose()
+    }
+
+    /// All that is unread, which stays so.
+    pub fn peek_all(self: Arc<Self>) -> impl Iterator<Item = Result<Bytes>> {
+        (0..self.unread.len()).map(move |position| self.read(&self.unread[position]))
+    }
+
+    fn read(&self, entry: &Entry) -> Result<Bytes> {
         let mut bytes = vec![0; entry.length];
         self.file.read_exact_at(&mut bytes, entry.offset).map_err(|cause| Error::io("read a spool file", &cause))?;
         if crc32fast::hash(&bytes) != entry.checksum {
             return Err(Error::new(Code::Corrupt, "a spool file is damaged"));
         }
-        Ok(Some(bytes.into()))
+        Ok(bytes.into())
     }
 }
 

@@ -15,10 +15,8 @@ use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::bynet::Packet;
-use crate::guard::{replay, without_memory_limit};
+use crate::guard::{replay, unshared, without_memory_limit};
 use crate::memory::assured_bytes;
-use crate::source::with_schema;
 use crate::spool::size_bytes;
 use crate::{Batches, Node, Plan};
 
@@ -40,7 +38,7 @@ impl Top {
                 bytes += batch.get_array_memory_size();
                 best.push(batch);
             }
-            best = self.select(best)?.map(|batch| self.copy(batch?)).try_collect().await?;
+            best = self.select(best)?.map(|batch| unshared(batch?)).try_collect().await?;
         }
         let sort = self.sort(stream::iter(best).map(Ok).chain(rows).boxed())?;
         let first = GlobalLimitExec::new(Arc::new(sort), 0, Some(self.count));
@@ -60,10 +58,5 @@ impl Top {
         }
         let sort = self.sort(stream::iter(candidates).map(Ok).boxed())?.with_fetch(Some(count));
         Ok(sort.execute(0, without_memory_limit(&self.node)).map_err(to_error)?.map_err(to_error).boxed())
-    }
-
-    /// Encoding leaves behind whatever the rows share with others.
-    fn copy(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        with_schema(Packet::Encoded(Packet::Decoded(batch).encode()?).decode()?, &self.input.schema())
     }
 }

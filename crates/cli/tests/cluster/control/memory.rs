@@ -2,11 +2,12 @@
 
 use crate::harness::{Client, Cluster, Node, eventually, files_under};
 
+const CRAMPED: &[(&str, &str)] = &[("AMPHORA_QUERY_MEMORY", "8MiB")];
 const ROWS: i64 = 200_000;
 
 /// 40 MB of text, in which each value comes twice and in no order, on two AMPs with 8 MiB each.
 async fn cramped_cluster() -> (Cluster, Client) {
-    let cluster = Cluster::with_variables(2, &[("AMPHORA_QUERY_MEMORY", "8MiB")]).await;
+    let cluster = Cluster::with_variables(2, CRAMPED).await;
     let client = cluster.connect().await;
     client.execute("CREATE TABLE wide (id BIGINT, rank BIGINT, label TEXT) UNIQUE PRIMARY INDEX (id)").await;
     let line = |id: i64| format!("{id}\t{rank}\t{rank:06}{:.<194}\n", "", rank = rank_of(id));
@@ -47,6 +48,19 @@ async fn sorts_spill() {
 }
 
 #[tokio::test]
+async fn a_window_holds_one_partition_at_a_time() {
+    let (_cluster, client) = cramped_cluster().await;
+    // Thousands of partitions to a batch, and several batches to a partition.
+    for (key, value, size) in [("label", "rank", 2), ("rank / 20000", "rank / 20000", 40_000)] {
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT {value} AS own, sum({value}) OVER (PARTITION BY {key}) AS total FROM wide) AS w
+             WHERE total = own * {size}"
+        );
+        assert_eq!(client.number(&sql).await, ROWS, "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn grouping_spills() {
     let (cluster, client) = cramped_cluster().await;
     for sql in [
@@ -76,9 +90,33 @@ async fn joins_too_large_to_hash_finish() {
 }
 
 #[tokio::test]
+async fn joins_without_equal_keys_miss_no_rows_when_they_spill() {
+    let cluster = Cluster::with_variables(2, CRAMPED).await;
+    let client = cluster.connect().await;
+    client.execute("CREATE TABLE wide (id BIGINT, label TEXT) NO PRIMARY INDEX").await;
+    // Twenty rows at a time, so that no batch is too large by itself.
+    for first in (0..200).step_by(20) {
+        let lines = (first..first + 20).map(|id| format!("{id}\t{id:03}{}\n", ".".repeat(60_000)));
+        client.copy_in("COPY wide FROM STDIN", lines).await.unwrap();
+    }
+    for (from, count) in [
+        ("wide a JOIN wide b ON a.label < b.label", 200 * 199 / 2),
+        ("wide a FULL JOIN wide b ON a.label < b.label", 200 * 199 / 2 + 2),
+        ("wide a LEFT JOIN wide b ON a.label < b.label AND a.id >= 100", 100 * 99 / 2 + 101),
+        ("wide a RIGHT JOIN wide b ON a.label < b.label AND a.id >= 100", 100 * 99 / 2 + 101),
+        ("wide a WHERE NOT EXISTS (SELECT * FROM wide b WHERE a.label < b.label)", 1),
+        ("wide a WHERE id = 0 OR EXISTS (SELECT * FROM wide b WHERE a.label > b.label AND b.id >= 100)", 100),
+    ] {
+        assert_eq!(client.number(&format!("SELECT count(*) FROM {from}")).await, count, "{from}");
+    }
+}
+
+#[tokio::test]
 async fn what_cannot_spill_fails_and_gives_its_memory_back() {
     let (_cluster, client) = cramped_cluster().await;
-    client.error("SELECT length(string_agg(label, '')) FROM wide").await.assert_is("53200", &["2646"]);
+    for sql in ["SELECT length(string_agg(label, '')) FROM wide", "SELECT label, count(*) OVER () FROM wide"] {
+        client.error(sql).await.assert_is("53200", &["2646"]);
+    }
     assert_eq!(client.number("SELECT count(DISTINCT label) FROM wide").await, ROWS / 2);
 }
 

@@ -61,6 +61,11 @@ async fn cancel_stops_queries_and_changes() {
                 JOIN numbers c ON b.n % 9 = c.n % 9"
                 .to_owned(),
         ),
+        (
+            amps,
+            "SELECT * FROM numbers a JOIN numbers b ON a.n / 50000 = b.n / 50000 AND md5(a.n || '/' || b.n) = ''"
+                .to_owned(),
+        ),
         (amps, format!("INSERT INTO numbers VALUES (0); DELETE FROM numbers WHERE n NOT IN ({ENDLESS})")),
         (amps, format!("CREATE TABLE copied AS {ENDLESS}")),
         (pe, "SELECT sum(n % 7) FROM generate_series(1, 1000000000000) AS series (n)".to_owned()),
