@@ -350,6 +350,11 @@ impl ScalarUDFImpl for Udf {
         &self.signature
     }
 
+    /// Every output has an alias, and spelling out the arguments would make typing a deep expression slow.
+    fn schema_name(&self, _: &[Expr]) -> EngineResult<String> {
+        Ok(self.name().to_owned())
+    }
+
     fn coerce_types(&self, types: &[DataType]) -> EngineResult<Vec<DataType>> {
         Ok(types.to_vec())
     }

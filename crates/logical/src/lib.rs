@@ -6,6 +6,7 @@ mod estimate;
 mod join_order;
 mod plan;
 mod raise;
+mod repeated;
 mod rewrite;
 
 use std::sync::Arc;

@@ -119,6 +119,8 @@ pub(crate) fn sql(expr: &Expr) -> String {
             format!("the value of {}", label.inner()[STEP_KEY])
         }
         Expr::Literal(value, _) => literal(value),
+        // Adding zero, so that a float's two zeros sort as one. The query's own sums are calls.
+        Expr::BinaryExpr(binary) if binary.op == Operator::Plus => sql(&binary.left),
         Expr::BinaryExpr(binary) if binary.op == Operator::Or => {
             format!("({} OR {})", sql(&binary.left), sql(&binary.right))
         }
@@ -131,6 +133,7 @@ pub(crate) fn sql(expr: &Expr) -> String {
             format!("CASE{} END", subject.chain(branches).chain(otherwise).collect::<String>())
         }
         Expr::Not(inner) => format!("NOT ({})", sql(inner)),
+        Expr::IsNull(inner) if matches!(**inner, Expr::BinaryExpr(_)) => format!("({}) IS NULL", sql(inner)),
         Expr::IsNull(inner) => format!("{} IS NULL", sql(inner)),
         Expr::IsNotNull(inner) => format!("{} IS NOT NULL", sql(inner)),
         Expr::Like(like) if !like.case_insensitive => {

@@ -286,6 +286,7 @@ impl Binder<'_> {
         if left.len() != right.len() || left.is_empty() {
             return Err(Error::new(Code::Syntax, "unequal number of entries in row expressions"));
         }
+        let before = self.nodes;
         let mut each = |op, fields: usize| -> Result<Vec<Expr>> {
             left.iter()
                 .zip(&right)
@@ -294,7 +295,7 @@ impl Binder<'_> {
                 .collect()
         };
         let (tests, last) = (each(op, left.len())?, left.len() - 1);
-        Ok(Operand::boolean(match op {
+        let test = match op {
             Operator::Eq | Operator::IsNotDistinctFrom => balanced(tests, Expr::and),
             Operator::NotEq | Operator::IsDistinctFrom => balanced(tests, Expr::or),
             _ => {
@@ -303,7 +304,9 @@ impl Binder<'_> {
                 let leading = each(strict, last)?.into_iter().zip(each(Operator::Eq, last)?);
                 leading.rev().fold(tests[last].clone(), |rest, (decides, ties)| decides.or(ties.and(rest)))
             }
-        }))
+        };
+        self.repeat(self.nodes - before, 1)?;
+        Ok(Operand::boolean(test))
     }
 
     fn of_each_field(&mut self, value: &ast::Expr, test: fn(Expr) -> Expr) -> Result<Operand> {

@@ -23,6 +23,8 @@ const MAX_GROUPING_SETS: usize = 4096;
 /// A row's set is told by 64 bits: one for each key, and the rest to number sets that repeat.
 const MAX_KEYS_IN_SETS: usize = 50;
 
+const MAX_LABEL_CHARS: usize = 60;
+
 /// Positions in the keys.
 type Set = Vec<usize>;
 
@@ -95,6 +97,8 @@ impl Binder<'_> {
                 continue;
             }
             let (name, value) = self.key_of(item)?;
+            // EXPLAIN shows this name.
+            let name = if name == label::UNNAMED { format!("{item:.MAX_LABEL_CHARS$}", item = item.to_string()) } else { name };
             let value = value.canonical()?.expr;
             set.push(grouping.keys.iter().position(|(_, known)| *known == value).unwrap_or_else(|| {
                 grouping.keys.push((value.try_as_col().cloned().unwrap_or_else(|| self.new_column(&name)), value));

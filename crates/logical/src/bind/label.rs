@@ -5,8 +5,10 @@ use amphora_sql::ast::{AccessExpr, DataType, Expr, Query, SelectItem, SetExpr, T
 
 use super::key;
 
+pub const UNNAMED: &str = "?column?";
+
 pub fn of(expr: &Expr) -> String {
-    own(expr).or_else(|| fallback(expr)).unwrap_or_else(|| "?column?".into())
+    own(expr).or_else(|| fallback(expr)).unwrap_or_else(|| UNNAMED.into())
 }
 
 /// A name that survives a cast.

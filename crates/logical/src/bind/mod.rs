@@ -155,7 +155,7 @@ impl<'a> Binder<'a> {
 
     fn repeat(&mut self, nodes: usize, times: usize) -> Result<()> {
         if nodes > MAX_REPEATED_NODES {
-            let hint = "Nest COALESCE, NULLIF or BETWEEN less deeply, or compute the inner value in a subquery.";
+            let hint = "Nest COALESCE, NULLIF, BETWEEN or rows less deeply, or compute the inner value in a subquery.";
             return Err(Error::new(Code::TooComplex, "expression is too complex").with_hint(hint));
         }
         self.spend(0, nodes * times.saturating_sub(1))

@@ -16,6 +16,7 @@ use super::query::unbracketed;
 use super::rows::{Named, Plan, Rows, filter};
 use super::scope::{Clause, Scope};
 use super::{Binder, Built, refuse};
+use crate::repeated::Uses;
 
 /// Whether some row of a subquery equals a given one, and whether some row might but for NULLs.
 pub struct RowSearch {
@@ -64,6 +65,9 @@ impl Binder<'_> {
         let rows = self.query(query)?;
         check_width(&rows, fields.len())?;
         let Rows { plan, columns } = self.project(rows)?;
+        let uses = Uses::default();
+        uses.note_second();
+        let plan = uses.mark(plan);
         let any_null = |values: Vec<&Operand>| {
             balanced(values.iter().map(|value| value.expr.clone().is_null()).collect(), Expr::or)
         };
@@ -80,7 +84,7 @@ impl Binder<'_> {
         let by_theirs = exists(theirs_null.and(equal.clone().is_null()))?;
         let candidates = filter(plan.clone(), Some(ours_null.and(equal.clone().is_null())))?;
         let found = exists(equal)?;
-        let counted = Aggregate::try_new(candidates, Vec::new(), vec![count(lit(1_i64))]).built()?;
+        let counted = Aggregate::try_new(candidates, Vec::new(), vec![count(lit(1_i64)).alias("count")]).built()?;
         let by_ours = Expr::ScalarSubquery(self.subquery(LogicalPlan::Aggregate(counted).into(), start)).gt(lit(0_i64));
         Ok(RowSearch { found, unknown: by_theirs.or(by_ours) })
     }

@@ -15,12 +15,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery};
 use super::rows::{Named, Rows, project_as, redefined, rename};
 use super::set::{check_widths, keeps_duplicates};
 use super::{Binder, Built, key, refuse};
+use crate::repeated::Uses;
 
 pub struct WithQuery {
     name: String,
     /// How many levels were open where it was defined.
     depth: usize,
     is_used: bool,
+    uses: Uses,
     body: Body,
 }
 
@@ -70,7 +72,7 @@ impl Binder<'_> {
     }
 
     fn define(&mut self, name: String, body: Body) {
-        self.with.push(WithQuery { name, depth: self.levels.len(), is_used: false, body });
+        self.with.push(WithQuery { name, depth: self.levels.len(), is_used: false, uses: Uses::default(), body });
     }
 
     /// None if no WITH query has the name.
@@ -117,7 +119,11 @@ impl Binder<'_> {
                     was_used && is_volatile(&rows.plan)?,
                     "a second use of a WITH query that calls a volatile function",
                 )?;
-                Ok(rows)
+                let uses = &self.with[index].uses;
+                if was_used {
+                    uses.note_second();
+                }
+                Ok(Rows { plan: uses.mark(rows.plan), ..rows })
             }
         }
     }

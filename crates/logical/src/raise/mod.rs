@@ -18,6 +18,8 @@ use crate::PrimaryIndexes;
 use crate::decorrelate::apply;
 use crate::plan::expr::{self, conjuncts, not_distinct};
 use crate::plan::{Col, Columns, Definitions, JoinKind, Op, Plan, Recursion, Scan, Union, both};
+use crate::repeated::is_repeated;
+use crate::rewrite::prune;
 
 /// A plan, and its column for each field of the node that it was raised from.
 type Raised = (Plan, Vec<Col>);
@@ -114,6 +116,10 @@ impl<'a> Raiser<'a> {
                 let (skip, fetch) = (limit.skip.as_deref().cloned(), limit.fetch.as_deref().cloned());
                 inputs.into_plan().then(Op::Limit { skip, fetch })
             }
+            LogicalPlan::Extension(mark) => match is_repeated(mark).ok_or_else(|| unknown(plan))? {
+                true => prune(inputs.into_plan(), &cols.iter().copied().collect()).settled(),
+                false => inputs.into_plan(),
+            },
             _ => return Err(unknown(plan)),
         };
         Ok((raised, cols))

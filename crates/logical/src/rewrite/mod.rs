@@ -10,6 +10,7 @@ mod prune;
 mod push_down;
 mod simplify;
 mod tune;
+mod zeros;
 
 use amphora_core::Result;
 use datafusion::common::Column;

@@ -17,7 +17,9 @@ const MAX_RANKED_CONDITIONS: usize = 20;
 impl Context<'_> {
     #[recursive]
     pub(super) fn tune(&mut self, plan: Plan) -> Result<Plan> {
-        Ok(match plan.map_inputs(|input| self.tune(input))?.into_parts() {
+        let (mut op, inputs) = plan.map_inputs(|input| self.tune(input))?.into_parts();
+        self.merge_zeros(&mut op);
+        Ok(match (op, inputs) {
             (Op::Filter(conditions), inputs) => order_conditions(conditions, only(inputs)),
             (Op::Aggregate(mut aggregate), inputs) => {
                 let input = only(inputs);
