@@ -13,6 +13,7 @@ fn table(id: u64, database: &str, name: &str) -> Arc<TableDef> {
         columns: Vec::new(),
         next_column_id: ColumnId(0),
         primary_index: None,
+        partitioning: None,
         is_set: false,
         checks: Vec::new(),
         indexes: Vec::new(),

@@ -71,6 +71,7 @@ codes! {
     NullViolation = "23502" / 3604,
     MissingValue = "23502" / 3811,
     CheckViolation = "23514" / 5317,
+    PartitionViolation = "23514" / 5728,
     Overflow = "22003" / 2616,
     DivisionByZero = "22012" / 2618,
     InvalidNumber = "22P02" / 2620,

@@ -90,6 +90,7 @@ impl TableDef {
         let column = |(id, sql_type)| StoredColumn { id: ColumnId(id), sql_type, fill: Value::Null };
         let columns: Vec<_> = (1..).zip(types).map(column).collect();
         Some(Layout {
+            partitions: None,
             storage: index.storage()?,
             table_name: format!("{}.{}", self.qualified_name(), self.index_label(index)),
             primary_index: columns[..index.columns.len()].iter().map(|column| column.id).collect(),

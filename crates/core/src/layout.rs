@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::partition::PartitionSet;
 use crate::{ColumnId, SqlType, StorageId, Value, row_id_fields};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +16,8 @@ pub struct Layout {
     pub columns: Vec<StoredColumn>,
     /// Empty for a NoPI table.
     pub primary_index: Vec<ColumnId>,
+    /// Of a partitioned table, those that have not been dropped.
+    pub partitions: Option<PartitionSet>,
     pub uniqueness: Uniqueness,
     /// Those of the non-unique secondary indexes.
     pub index_keys: Vec<Vec<ColumnId>>,

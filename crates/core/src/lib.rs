@@ -6,6 +6,7 @@ mod hash_map;
 mod ids;
 mod index;
 mod layout;
+pub mod partition;
 mod row_hash;
 mod row_id;
 mod table;

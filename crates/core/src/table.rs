@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::partition::Partitioning;
 use crate::{
     BucketMap, ColumnId, Layout, SecondaryIndex, SqlType, StorageId, StoredColumn, TableId, Uniqueness, Value,
 };
@@ -49,6 +50,7 @@ pub struct TableDef {
     pub next_column_id: ColumnId,
     /// None for a NoPI table.
     pub primary_index: Option<PrimaryIndex>,
+    pub partitioning: Option<Partitioning>,
     /// A SET table holds no two identical rows.
     pub is_set: bool,
     pub checks: Vec<Check>,
@@ -144,6 +146,7 @@ impl TableDef {
             table_name: self.qualified_name(),
             columns: self.columns.iter().map(ColumnDef::stored).collect(),
             primary_index: self.primary_index.as_ref().map(|index| index.columns.clone()).unwrap_or_default(),
+            partitions: self.partitioning.as_ref().map(Partitioning::kept),
             uniqueness: self.uniqueness(),
             index_keys: self.indexes.iter().filter_map(SecondaryIndex::file_key).collect(),
         }

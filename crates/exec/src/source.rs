@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use amphora_core::partition::PartitionSet;
 use amphora_core::{AmpId, Error, Result, StorageId, StoredColumn};
 use amphora_functions::from_error;
 use amphora_storage::ColumnRange;
@@ -37,6 +38,8 @@ pub struct TableRead {
     pub storage: StorageId,
     pub columns: Vec<StoredColumn>,
     pub with_row_ids: bool,
+    /// Rows of other partitions need not be read.
+    pub partitions: PartitionSet,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,7 +92,7 @@ impl SourceExec {
             }
             Source::Scan(table, ranges) => {
                 let view = query.view(query.own_peer()?);
-                let store = &query.node.local()?.store;
+                let store = query.node.local()?.store.within(table.partitions.clone());
                 stream::iter(store.scan(view, table.storage, &table.columns, table.with_row_ids, ranges)?).boxed()
             }
         };

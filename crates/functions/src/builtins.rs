@@ -22,6 +22,7 @@ use crate::arithmetic::temporal::NEXT_MIDNIGHT;
 use crate::arithmetic::{ABS, ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT, XOR};
 use crate::cast::{ASSIGN, CAST, TRY_CAST};
 use crate::hash::{BUCKET_OWNER, HASHBUCKET, HASHROW};
+use crate::partition::{PARTITION, RANGE_N};
 use crate::resolve::{binary, choice};
 use crate::scalar::Function;
 use crate::types::Operand;
@@ -38,6 +39,7 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     let ordering = [&INTERVAL_LENGTH, &PACK_INTERVAL, &UNPACK_INTERVAL, &PACK_FLOAT, &UNPACK_FLOAT, &NEXT_MIDNIGHT];
     let casts = [&CAST, &ASSIGN, &TRY_CAST];
     let others = [&HASHROW, &HASHBUCKET, &BUCKET_OWNER, &series::SERIES_END, &LIKE_ESCAPE, &SIMILAR_TO_ESCAPE, &NULLIF];
+    let others = others.into_iter().chain([&RANGE_N, &PARTITION]);
     let lists = [calendar::ALL, clock::ALL, math::ALL, pattern::ALL, regex::ALL, rounding::ALL, text::ALL];
     operators.into_iter().chain(ordering).chain(casts).chain(others).chain(lists.into_iter().flatten().copied())
 }

@@ -20,6 +20,7 @@ mod builtins;
 mod cast;
 mod error;
 mod hash;
+pub mod partition;
 pub mod resolve;
 mod scalar;
 mod session;

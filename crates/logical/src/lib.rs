@@ -11,19 +11,24 @@ mod rewrite;
 
 use std::sync::Arc;
 
-use amphora_core::{Result, SqlType, ViewDef};
+use amphora_core::{Result, SqlType, TableDef, ViewDef};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
-pub use self::bind::{bind_expr, bind_query_into};
+pub use self::bind::{bind_expr, bind_level, bind_query_into, bind_range_specs, bind_ranges};
 
 /// Looks up the tables and views that a query names.
 pub trait Relations {
     /// `name` has its parts folded. Inside a view, `default_database` is where the view looks up unqualified names.
     fn resolve(&self, name: &[String], default_database: Option<&str>) -> Result<Relation>;
+
+    /// None unless it is a stored table.
+    fn definition(&self, _table: &dyn TableProvider) -> Option<Arc<TableDef>> {
+        None
+    }
 }
 
 pub enum Relation {

@@ -13,10 +13,11 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Arr
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
+use crate::partition::{Constants, Eliminator};
 use crate::path::{Keys, whole_key};
 use crate::table::physical_expr;
 use crate::{StoredTable, TableAccess, optimize};
@@ -27,6 +28,9 @@ pub struct DirectPlan {
     positions: Vec<usize>,
     /// Each key's values, over the parameters.
     keys: Keys<PhysicalExpr>,
+    eliminator: Option<Eliminator>,
+    /// The parts of the filters that depend on the parameters alone.
+    terms: Vec<(Expr, PhysicalExpr)>,
     steps: Vec<Step>,
     parameters: SchemaRef,
 }
@@ -74,18 +78,37 @@ impl DirectPlan {
         let key = |values: Vec<&Expr>| values.into_iter().map(|value| compile(value, &parameter_schema)).collect();
         let keys = Keys { way, values: values.into_iter().map(key).collect::<Result<_>>()? };
         let (read, positions) = table.read(wanted);
-        Ok(Some(Self { table, read, positions, keys, steps, parameters }))
+        let eliminator = Eliminator::new(&table.def, &scan.filters, state)?;
+        let terms = eliminator.as_ref().map(Eliminator::parameter_terms).transpose()?.into_iter().flatten();
+        let terms = terms.map(|term| Ok((term.clone(), compile(term, &parameter_schema)?))).collect::<Result<_>>()?;
+        Ok(Some(Self { table, read, positions, keys, eliminator, terms, steps, parameters }))
     }
 
     pub fn access(&self, parameters: &[Parameter]) -> Result<TableAccess> {
-        let values = batch(&self.parameters, parameters.iter().map(|parameter| parameter.value.clone()).collect(), 1)?;
+        let values = self.values(parameters)?;
         let values = self.keys.values.iter().map(|key| evaluate(key, &values)).collect::<Result<_>>()?;
         TableAccess::new(&self.table, Some(Keys { way: self.keys.way.clone(), values }))
     }
 
     /// The access must have its entries, if it has any.
-    pub fn lookup(&self, access: &TableAccess) -> Result<Lookup> {
-        access.lookup(&self.read)?.ok_or_else(|| Error::internal("a direct plan has no direct calls"))
+    pub fn lookup(&self, access: &TableAccess, parameters: &[Parameter]) -> Result<Lookup> {
+        let mut lookup =
+            access.lookup(&self.read)?.ok_or_else(|| Error::internal("a direct plan has no direct calls"))?;
+        if let Some(eliminator) = &self.eliminator {
+            let values = self.values(parameters)?;
+            // A term that fails narrows nothing, and fails again in the filter if a row needs it.
+            let constants = self.terms.iter().filter_map(|(term, compiled)| {
+                let value = evaluate(std::slice::from_ref(compiled), &values).ok()?;
+                Some((term, ScalarValue::try_from_array(&value[0], 0).ok()?))
+            });
+            let selection = eliminator.select(&constants.collect::<Constants>());
+            lookup.table.partitions = selection.map(|selection| selection.partitions).unwrap_or_default();
+        }
+        Ok(lookup)
+    }
+
+    fn values(&self, parameters: &[Parameter]) -> Result<RecordBatch> {
+        batch(&self.parameters, parameters.iter().map(|parameter| parameter.value.clone()).collect(), 1)
     }
 
     /// The plan's rows, from a batch that the lookup found.

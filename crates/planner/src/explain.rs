@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use amphora_core::SqlType;
+use amphora_functions::partition::as_partition_column;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
@@ -148,7 +149,15 @@ pub(crate) fn sql(expr: &Expr) -> String {
                 list(test.list.iter().take(LISTED_VALUES))
             )
         }
+        Expr::ScalarFunction(_) if let Some((_, level)) = as_partition_column(expr) => {
+            if level == 0 {
+                "PARTITION".to_owned()
+            } else {
+                format!("PARTITION#L{level}")
+            }
+        }
         Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
+            ("range_n", [value, _]) => format!("RANGE_N({} BETWEEN ...)", sql(value)),
             (name, [left, right]) if !name.starts_with(char::is_alphabetic) => {
                 format!("({} {name} {})", sql(left), sql(right))
             }

@@ -113,7 +113,8 @@ impl TableAccess {
     pub fn entries(&self) -> Option<Lookup> {
         let (Some(Way::Unique(index)), Some((_, hashes))) = (self.way(), &self.unique_keys) else { return None };
         let Layout { storage, mut columns, .. } = self.table.entry_layout(index)?;
-        let table = TableRead { storage, columns: columns.split_off(index.columns.len()), with_row_ids: true };
+        let columns = columns.split_off(index.columns.len());
+        let table = TableRead { storage, columns, with_row_ids: true, partitions: Default::default() };
         Some(Lookup { table, calls: by_owner(hashes.iter().copied(), |hash| *hash, &self.table.map, Sought::Hashes) })
     }
 

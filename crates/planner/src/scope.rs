@@ -146,4 +146,8 @@ impl amphora_logical::Relations for Planner<'_> {
             Err(self.missing(database, &parts.join(".")))
         }
     }
+
+    fn definition(&self, table: &dyn datafusion::catalog::TableProvider) -> Option<Arc<TableDef>> {
+        table.downcast_ref::<StoredTable>().map(|table| table.def.clone())
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use amphora_core::partition::PartitionSet;
 use amphora_core::{ROW_ID_COLUMNS, Result, RowId, TableDef, Value, row_id_fields};
 use amphora_exec::{PhysicalExpr, Plan, TableRead};
 use amphora_functions::to_error;
@@ -81,7 +82,7 @@ impl StoredTable {
             }
         };
         let positions = wanted.iter().map(&mut locate).collect();
-        (TableRead { storage: self.def.storage, columns, with_row_ids }, positions)
+        (TableRead { storage: self.def.storage, columns, with_row_ids, partitions: PartitionSet::default() }, positions)
     }
 }
 

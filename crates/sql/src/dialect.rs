@@ -10,6 +10,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use crate::limits::work_allowance;
+use crate::partition_call::{parse_call, starts_call};
 use crate::words::{cannot_start_expression, is_one_of, is_reserved, is_word};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
@@ -232,6 +233,7 @@ impl Dialect for AmphoraDialect {
             Token::Minus => Some(self.parse_signed(parser, UnaryOperator::Minus)),
             Token::Plus => Some(self.parse_signed(parser, UnaryOperator::Plus)),
             word if is_word(word, "INTERVAL") => Some(parse_interval(parser)),
+            word if !is_field && starts_call(word, &parser.peek_nth_token_ref(1).token) => Some(parse_call(parser)),
             word if cannot_start_expression(word) => Some(parser.expected_ref("an expression", next)),
             _ => None,
         }

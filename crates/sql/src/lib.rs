@@ -20,6 +20,7 @@ mod lexer;
 mod limits;
 mod names;
 mod parser;
+mod partition_call;
 mod split;
 mod statement;
 #[cfg(test)]
@@ -29,7 +30,8 @@ mod types;
 mod words;
 
 use amphora_core::Result;
-pub use names::{name, quote_identifier, quote_literal, table_name};
+pub use names::{name, partition_level_named, quote_identifier, quote_literal, table_name};
+pub use partition_call::{PartitionCall, RangeClause, RangeList};
 pub use split::{is_blank, statement_end};
 pub use sqlparser::ast;
 pub use statement::*;

@@ -147,7 +147,7 @@ impl Gauge {
             UNION | EXCEPT | MINUS | INTERSECT | JOIN | STRAIGHT_JOIN | APPLY | PIVOT | UNPIVOT => group.links += 1,
             BETWEEN => (group.operators, group.open_betweens) = (group.operators + 1, group.open_betweens + 1),
             IS | NOT | IN | LIKE | ILIKE | SIMILAR | RLIKE | REGEXP | AT | XOR | OVERLAPS | OPERATOR | NOTNULL
-            | MEMBER | COLLATE => group.operators += 1,
+            | MEMBER | COLLATE | EACH => group.operators += 1,
             _ if !divides => {}
             AND if group.open_betweens > 0 => group.open_betweens -= 1,
             AND | OR => {

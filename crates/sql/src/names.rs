@@ -5,6 +5,7 @@ use sqlparser::ast::{Ident, ObjectName};
 use sqlparser::keywords::ALL_KEYWORDS;
 
 use crate::TableName;
+use crate::words::level_named;
 
 /// What PostgreSQL's clients call the database. Our databases are its schemas.
 const CATALOG: &str = "amphora";
@@ -29,6 +30,14 @@ pub fn table_name(object: &ObjectName) -> Result<TableName> {
         }
     };
     Ok(TableName { database: database.cloned(), name: table.clone() })
+}
+
+/// The level of the column whose key is `partition#ln`, or 0 for `partition`.
+pub fn partition_level_named(key: &str) -> Option<usize> {
+    match key.strip_prefix("partition")? {
+        "" => Some(0),
+        suffix => level_named(suffix.strip_prefix('#')?),
+    }
 }
 
 /// SQL for the name whose key is `key`, in quotes unless it is a plain lower-case word.

@@ -10,6 +10,8 @@ use std::fmt;
 use amphora_core::{Check, Identity, Name, SqlType, UniqueOrigin};
 use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
 
+use crate::RangeList;
+
 /// One statement of a request.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parsed {
@@ -76,6 +78,7 @@ pub enum Statement {
         if_exists: bool,
     },
     ShowIndex(TableName),
+    AlterRanges(Box<AlterRanges>),
     Truncate {
         tables: Vec<TableName>,
     },
@@ -331,6 +334,8 @@ pub struct CreateTable {
     /// None if the statement has neither PRIMARY INDEX nor NO PRIMARY INDEX.
     pub index: Option<IndexClause>,
     pub secondary_indexes: Vec<IndexSpec>,
+    /// Empty without PARTITION BY.
+    pub partitioning: Vec<PartitionLevel>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -401,6 +406,50 @@ pub enum IndexChange {
 pub enum IndexName {
     Name(Name),
     Columns(Vec<Name>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartitionLevel {
+    /// Source text. Of a RANGE_N it is only the value that is tested.
+    pub expression: String,
+    /// Of a RANGE_N.
+    pub ranges: Option<RangeList>,
+    /// `ADD n`, which reserves room for more partitions.
+    pub room: u64,
+}
+
+/// ALTER TABLE ... MODIFY PRIMARY INDEX, with ADD RANGE and DROP RANGE.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AlterRanges {
+    pub table: TableName,
+    pub if_exists: bool,
+    /// Empty unless the statement repeats the columns.
+    pub primary_index: Vec<Name>,
+    pub changes: Vec<LevelChange>,
+    pub stranded: StrandedRows,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LevelChange {
+    /// From 1.
+    pub level: usize,
+    pub dropped: Option<DroppedRanges>,
+    pub added: RangeList,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DroppedRanges {
+    Listed(RangeList),
+    /// A condition on PARTITION or PARTITION#Ln.
+    Where(Box<Expr>),
+}
+
+/// What becomes of the rows that are left with no partition.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StrandedRows {
+    Refuse,
+    Delete,
+    InsertInto(TableName),
 }
 
 #[derive(Clone, Debug, PartialEq)]

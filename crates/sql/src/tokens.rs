@@ -11,7 +11,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use crate::lexer::{Kind, Lexeme, Lexer};
-use crate::words::{cannot_start_expression, is_one_of, is_word};
+use crate::words::{bare_word, cannot_start_expression, is_one_of, is_word};
 use crate::{MAX_NAME_CHARS, MAX_REQUEST_BYTES, MAX_REQUEST_TOKENS};
 
 /// How much of the offending text an error repeats.
@@ -125,8 +125,16 @@ impl<'a> Reader<'a> {
                 Token::Number(..) | Token::Placeholder(_) if touches && matches!(token, Token::Word(_)) => {
                     return Err(self.source.syntax_error("trailing junk after a number", last_bytes.start..bytes.end));
                 }
-                word if touches && token == Token::Sharp && is_word(word, "PARTITION") => {
-                    return Err(self.source.place(Error::unsupported("PARTITION#Ln"), last_bytes.start));
+                // `PARTITION#L1` is one name.
+                Token::Word(word)
+                    if touches
+                        && word.quote_style.is_none()
+                        && (token == Token::Sharp && word.value.eq_ignore_ascii_case("PARTITION")
+                            || bare_word(&token).is_some() && word.value.ends_with('#')) =>
+                {
+                    last_bytes.end = bytes.end;
+                    last.token = self.word(&self.source.0[last_bytes.clone()], None, last_bytes.start)?;
+                    return Ok(());
                 }
                 // Left alone, the operator would pass for an alias.
                 before if is_word(&token, "ISNULL") && *before != Token::Period && !is_word(before, "AS") => {

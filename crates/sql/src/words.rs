@@ -1,5 +1,6 @@
 //! Recognises words by their spelling, since `sqlparser` has no keyword for many of Teradata's.
 
+use amphora_core::partition::MAX_LEVELS;
 use sqlparser::tokenizer::Token;
 
 /// PostgreSQL's reserved words, sorted. Without quotes they name nothing.
@@ -44,6 +45,11 @@ pub(crate) fn is_reserved(token: &Token) -> bool {
 /// Whether the token is a word with which no expression begins.
 pub(crate) fn cannot_start_expression(token: &Token) -> bool {
     is_reserved(token) && !is_one_of(token, EXPRESSION_STARTS)
+}
+
+/// Reads the `Ln` of `PARTITION#Ln` and `RANGE#Ln`.
+pub(crate) fn level_named(word: &str) -> Option<usize> {
+    word.strip_prefix(['L', 'l'])?.parse().ok().filter(|level| (1..=MAX_LEVELS).contains(level))
 }
 
 #[cfg(test)]

@@ -94,12 +94,14 @@ impl Version {
             for file in self.delete_files.iter().filter(|file| part.earliest() <= file.latest()) {
                 hidden.push(Hits::between(file, part, self.horizon)?.at(file, snapshot));
             }
+            hidden.extend(self.kept.as_ref().map(|kept| part.segment.rows_outside(kept)).transpose()?);
             hidden.retain(|hidden| !hidden.is_empty());
             hidden.extend((!small.is_empty()).then(|| Arc::new(small)));
             parts.push(LivePart { part: part.clone(), snapshot, hidden });
         }
 
-        let mut alive = vec![true; self.rows.len()];
+        let is_read = |row: &SmallRow| self.kept.iter().chain(&self.wanted).all(|set| set.contains(row.id.partition));
+        let mut alive: Vec<_> = self.rows.iter().map(is_read).collect();
         for delete in &self.deletes {
             rows_hidden_by(delete, &self.rows).for_each(|row| alive[row] = false);
         }
@@ -107,7 +109,7 @@ impl Version {
             self.small_rows_in(file, snapshot, |row, _| alive[row] = false)?;
         }
         let rows = self.rows.iter().zip(alive).filter(|(_, alive)| *alive).map(|(row, _)| row.clone()).collect();
-        Ok(Live { parts, rows })
+        Ok(Live { parts, rows, partitions: self.wanted.clone() })
     }
 
     /// A file of deletes, less those whose row is gone.

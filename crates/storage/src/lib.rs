@@ -12,7 +12,7 @@
 //! | Rows are sorted and staged | `writer`, `sort` |
 //! | The statement ends, and is checked | `statement`, `unique` |
 //! | The transaction prepares and commits | `protocol`, `state`, `records` |
-//! | Reads see it | `table`, `deletes`, `scan`, `index` |
+//! | Reads see it | `table`, `deletes`, `partitions`, `scan`, `index` |
 //! | Small writes become segments, which merge | `upkeep`, `merge_lane`, `policy`, `merge` |
 
 mod check;
@@ -22,6 +22,7 @@ mod index;
 mod merge;
 mod merge_lane;
 mod options;
+mod partitions;
 mod policy;
 mod protocol;
 mod records;

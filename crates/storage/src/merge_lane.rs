@@ -74,7 +74,9 @@ impl Shared {
         let (dropped, awaited): (Vec<_>, Vec<_>) =
             table.definition.dropped_columns.iter().partition(|(_, dropped)| **dropped <= horizon);
         let dropped: BTreeSet<ColumnId> = dropped.into_iter().map(|(column, _)| *column).collect();
-        let awaits_horizon = !awaited.is_empty() || version.parts().any(|part| part.latest() > horizon);
+        let awaits_horizon = !awaited.is_empty()
+            || table.definition.dropped_partitions.has_any_after(horizon)
+            || version.parts().any(|part| part.latest() > horizon);
         drop(state);
 
         let is_free = |part: &Part| part.segment.entry.weight < weight_limit && !claimed.contains(&part.segment.id());

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Options;
 use crate::columns::{Chunk, Wanted, hashes, longs};
+use crate::partitions::Partitions;
 use crate::segment::{Caching, Footer, Segment, Span};
 use crate::small::{self, SmallRow};
 use crate::table::Part;
@@ -76,6 +77,8 @@ impl Iterator for Scan {
 pub(crate) struct Live {
     pub parts: Vec<LivePart>,
     pub rows: Vec<SmallRow>,
+    /// The segments need only be read in these.
+    pub partitions: Partitions,
 }
 
 impl Live {
@@ -85,7 +88,7 @@ impl Live {
             let (segment, ranges) = (part.part.segment.clone(), ranges.clone());
             let keep =
                 move |footer: &Footer, block| !ranges.iter().any(|range| range.excludes(&segment, footer, block));
-            part.blocks(wanted.clone(), Caching::Use, keep)
+            part.blocks_in(&self.partitions, wanted.clone(), Caching::Use, keep)
         });
         Box::new(segments.chain(small))
     }
@@ -109,8 +112,10 @@ impl Live {
     pub fn matching(mut self, hashes: Arc<[u32]>, wanted: Arc<[Wanted]>, caching: Caching, page_rows: usize) -> Chunks {
         self.rows.retain(|row| hashes.binary_search(&row.id.hash.0).is_ok());
         let small = small_chunks(self.rows, wanted.clone(), page_rows);
-        let segments =
-            self.parts.into_iter().flat_map(move |part| part.matching(hashes.clone(), wanted.clone(), caching));
+        let segments = self
+            .parts
+            .into_iter()
+            .flat_map(move |part| part.matching(hashes.clone(), &self.partitions, wanted.clone(), caching));
         Box::new(segments.chain(small))
     }
 }
@@ -175,12 +180,23 @@ impl LivePart {
         caching: Caching,
         keep: impl Fn(&Footer, usize) -> bool + Send + 'static,
     ) -> Chunks {
+        self.blocks_in(&None, wanted, caching, keep)
+    }
+
+    /// The same, less the pages that have no row in these partitions.
+    pub fn blocks_in(
+        self,
+        partitions: &Partitions,
+        wanted: Arc<[Wanted]>,
+        caching: Caching,
+        keep: impl Fn(&Footer, usize) -> bool + Send + 'static,
+    ) -> Chunks {
         let footer = match self.part.segment.footer() {
             Ok(footer) => footer,
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };
-        Box::new(footer.blocks().filter_map(move |block| {
-            keep(&footer, block).then(|| self.block(&footer, Span::Block(block), &wanted, caching).transpose())?
+        Box::new(footer.spans(partitions).into_iter().filter_map(move |(block, span)| {
+            keep(&footer, block).then(|| self.block(&footer, span, &wanted, caching).transpose())?
         }))
     }
 
@@ -240,12 +256,12 @@ impl LivePart {
         Ok(Some(mask.finish().into()))
     }
 
-    fn matching(self, sought: Arc<[u32]>, wanted: Arc<[Wanted]>, caching: Caching) -> Chunks {
+    fn matching(self, sought: Arc<[u32]>, partitions: &Partitions, wanted: Arc<[Wanted]>, caching: Caching) -> Chunks {
         let footer = match self.part.segment.footer() {
             Ok(footer) => footer,
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };
-        Box::new(footer.probes(&sought).into_iter().filter_map(move |probe| {
+        Box::new(footer.probes(&sought, partitions).into_iter().filter_map(move |probe| {
             self.probe(&footer, probe.page, probe.rows, &sought[probe.hashes], &wanted, caching).transpose()
         }))
     }
@@ -256,7 +272,7 @@ impl LivePart {
         footer: &Footer,
         page: usize,
         rows: std::ops::Range<u32>,
-        sought: &[u32],
+        mut sought: &[u32],
         wanted: &[Wanted],
         caching: Caching,
     ) -> Result<Option<Chunk>> {
@@ -264,7 +280,10 @@ impl LivePart {
         let stored = hashes(&self.read(footer, span, &[Wanted::Hash], caching)?.columns[0]);
         let (mut next, end) = ((rows.start - start) as usize, (rows.end - start) as usize);
         let mut positions = Vec::new();
-        for hash in sought {
+        // Either side may be much the longer: a small partition is searched for all the hashes of a load.
+        while next < end {
+            sought = &sought[sought.partition_point(|hash| *hash < stored[next])..];
+            let Some(hash) = sought.first() else { break };
             next += stored[next..end].partition_point(|stored| stored < hash);
             while next < end && stored[next] == *hash {
                 positions.extend((!self.hides(start + next as u32)).then_some(next as u32));

@@ -11,6 +11,8 @@ use amphora_core::commit::{OpenTxns, Progress, RowCounts, StorageChange};
 use amphora_core::{Code, Epoch, Error, Layout, Result, RowId, StatementNo, StorageId, Timestamp, TxnId};
 use parking_lot::Mutex;
 
+use crate::ReadView;
+use crate::partitions::Partitions;
 use crate::records::{Edit, Key, SmallRecord, SmallRun};
 use crate::segment::{FileId, Segment};
 use crate::small::{Home, Small, Values};
@@ -43,6 +45,8 @@ pub(crate) struct Txn {
     pub blended: Option<StatementNo>,
     pub writes: BTreeMap<StorageId, Writes>,
     pub changes: Vec<StorageChange>,
+    /// The partitions that some of those changes left, each with its statement.
+    pub kept_partitions: Vec<(StatementNo, StorageId, Partitions)>,
     pub failure: Option<Error>,
     /// Set once it is prepared.
     pub vote: Option<Progress>,
@@ -90,6 +94,17 @@ pub(crate) fn ended(txn: TxnId) -> Error {
 impl State {
     pub fn version(&self, storage: StorageId, sees: impl Fn(When) -> bool, hashes: Option<&[u32]>) -> Version {
         self.tables.get(&storage).map(|table| table.version(sees, hashes, self.horizon)).unwrap_or_default()
+    }
+
+    /// The partitions of a table that have not been dropped, as far as a reader can see.
+    pub fn kept_partitions(&self, storage: StorageId, view: ReadView) -> Partitions {
+        let own = view.own.and_then(|(txn, next)| {
+            self.txns.get(&txn)?.kept_partitions.iter().rfind(|(statement, of, _)| *of == storage && *statement < next)
+        });
+        match own {
+            Some((.., kept)) => kept.clone(),
+            None => self.tables.get(&storage)?.definition.dropped_partitions.kept_at(view.snapshot),
+        }
     }
 
     /// Fails for a transaction that is over or has failed. None for one not heard of yet.
@@ -184,6 +199,7 @@ impl State {
         if !txn.changes.is_empty() {
             edit.delete(Key::Changes(id));
         }
+        let horizon = self.horizon;
         for change in txn.changes {
             let storage = match &change {
                 StorageChange::SetLayout(layout) => layout.storage,
@@ -191,7 +207,7 @@ impl State {
             };
             let definition = &mut self.changed(storage).definition;
             match change {
-                StorageChange::SetLayout(layout) => definition.set_layout(layout, timestamp),
+                StorageChange::SetLayout(layout) => definition.set_layout(layout, timestamp, horizon),
                 StorageChange::Drop(_) => definition.dropped = Some(timestamp),
             }
             edit.put(Key::Table(storage), definition);

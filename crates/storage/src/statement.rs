@@ -6,6 +6,7 @@
 use amphora_core::commit::{RowCounts, StorageChange};
 use amphora_core::{Code, Epoch, Error, Layout, Result, StatementNo, StorageId, TxnId, Uniqueness};
 
+use crate::partitions::kept_by;
 use crate::records::Edit;
 use crate::scan::Live;
 use crate::state::{Staging, Touched, Txn, Writes, ended};
@@ -57,6 +58,10 @@ impl Shared {
             Ok(()) => {
                 let statement = txn.statements.entry(number).or_default();
                 (statement.succeeded, statement.touched) = (true, Default::default());
+                txn.kept_partitions.extend(changes.iter().filter_map(|change| match change {
+                    StorageChange::SetLayout(layout) => Some((number, layout.storage, kept_by(layout))),
+                    StorageChange::Drop(_) => None,
+                }));
                 txn.changes.extend(changes);
             }
             // Its deletes go now, so that they stand in nobody's way while the abort is coming.
@@ -76,15 +81,18 @@ impl Shared {
         let is_visible = |when: When| when.is_committed() || when.is_staged_by(txn);
         let version = self.reading(epoch)?.version(layout.storage, |_| true, hashes).keeping_rows(is_visible);
 
+        // Nothing deletes a row of a dropped partition, so only the unique check need know of those.
+        let version = Version { kept: None, ..version };
         check_deletes(&version, statement, txn, layout)?;
         let mut inserts = version.segments.iter().map(|part| part.when).chain(version.rows.iter().map(|row| row.when));
         if layout.uniqueness == Uniqueness::None || !inserts.any(|when| when == statement) {
             return Ok(());
         }
-        let live = version.keeping_deletes(is_visible).live(NEWEST)?;
+        let live = Version { kept: kept_by(layout), ..version }.keeping_deletes(is_visible).live(NEWEST)?;
         let (mut new, mut old) = (Live::default(), Live::default());
         (new.parts, old.parts) = live.parts.into_iter().partition(|part| part.part.when == statement);
         (new.rows, old.rows) = live.rows.into_iter().partition(|row| row.when == statement);
+        old.partitions = new.partitions_of_keys(layout)?;
         unique::check(&new, &old, layout, &self.files.options)
     }
 

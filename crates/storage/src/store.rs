@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use amphora_core::commit::{Reply, Request, Vote, stale_epoch};
+use amphora_core::partition::PartitionSet;
 use amphora_core::{
     AmpId, BucketMap, Code, Epoch, Error, Layout, Result, RowHash, RowId, StatementNo, StorageId, StoredColumn,
     Timestamp, TxnId,
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 
 use crate::check::Check;
 use crate::columns::Wanted;
+use crate::partitions::Partitions;
 use crate::records::Records;
 use crate::scan::coalesce;
 use crate::segment::{Caching, Files};
@@ -52,6 +54,7 @@ impl ReadView {
 pub struct Store {
     shared: Arc<Shared>,
     workers: Arc<Workers>,
+    partitions: Partitions,
 }
 
 pub(crate) struct Shared {
@@ -98,7 +101,7 @@ impl Store {
         let state = RwLock::new(records.into_state(&files));
         let (epochs, sorters, lanes, swaps, is_closed) = Default::default();
         let shared = Arc::new(Shared { dir, kv, files, state, epochs, sorters, lanes, swaps, is_closed });
-        Ok(Self { workers: Arc::new(Workers::start(&shared, interval)?), shared })
+        Ok(Self { workers: Arc::new(Workers::start(&shared, interval)?), shared, partitions: None })
     }
 
     /// Stops upkeep, writes what is queued, and refuses everything after.
@@ -130,6 +133,11 @@ impl Store {
     /// process should exit: only a restart can tell what reached the disk.
     pub fn failed(&self) -> impl Future<Output = Error> + Send + use<> {
         self.shared.kv.failed()
+    }
+
+    /// The same store, but its reads skip other partitions. Rows that share a page with a wanted one may still come.
+    pub fn within(&self, partitions: PartitionSet) -> Self {
+        Self { partitions: (!partitions.is_all()).then(|| Arc::new(partitions)), ..self.clone() }
     }
 
     /// Batches have the schema that [`StoredColumn::schema`] gives. With no columns they still count rows.
@@ -264,7 +272,8 @@ impl Store {
             let error = Error::new(Code::SnapshotTooOld, "snapshot too old").with_hint("Run the statement again.");
             return Err(self.shared.files.here(error));
         }
-        Ok(state.version(storage, |when| view.sees(when), hashes))
+        let version = state.version(storage, |when| view.sees(when), hashes);
+        Ok(Version { kept: state.kept_partitions(storage, view), wanted: self.partitions.clone(), ..version })
     }
 }
 

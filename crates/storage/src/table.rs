@@ -6,6 +6,7 @@ use std::sync::Arc;
 use amphora_core::{ColumnId, Layout, RowId, StatementNo, StoredColumn, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
 
+use crate::partitions::{Drops, Partitions};
 use crate::segment::{FileId, Kind, Segment};
 use crate::small::{Home, Small, SmallDelete, SmallRow, Values};
 
@@ -59,11 +60,13 @@ impl Part {
 pub(crate) struct Definition {
     pub layout: Option<Layout>,
     pub dropped_columns: BTreeMap<ColumnId, Timestamp>,
+    pub dropped_partitions: Drops,
     pub dropped: Option<Timestamp>,
 }
 
 impl Definition {
-    pub fn set_layout(&mut self, layout: Layout, timestamp: Timestamp) {
+    pub fn set_layout(&mut self, layout: Layout, timestamp: Timestamp, horizon: Timestamp) {
+        self.dropped_partitions.record(&layout, timestamp, horizon);
         let is_kept = |id: &ColumnId| layout.columns.iter().any(|column| column.id == *id);
         let before = self.layout.iter().flat_map(|before| &before.columns).map(|column| column.id);
         self.dropped_columns.extend(before.filter(|id| !is_kept(id)).map(|id| (id, timestamp)));
@@ -184,6 +187,8 @@ impl Table {
             rows: self.rows.select(hashes, &sees),
             delete_files: parts(Kind::Deletes),
             deletes: self.deletes.select(hashes, &sees),
+            kept: self.definition.dropped_partitions.kept_at(horizon),
+            wanted: None,
             horizon,
         }
     }
@@ -196,6 +201,10 @@ pub(crate) struct Version {
     pub rows: Vec<SmallRow>,
     pub delete_files: Vec<Part>,
     pub deletes: Vec<SmallDelete>,
+    /// The rows of other partitions count as deleted.
+    pub kept: Partitions,
+    /// Those of other partitions need not be read.
+    pub wanted: Partitions,
     pub horizon: Timestamp,
 }
 

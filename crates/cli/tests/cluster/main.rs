@@ -21,6 +21,7 @@ mod harness;
 mod isolation;
 mod limits;
 mod loading;
+mod partitions;
 mod random;
 mod reference;
 mod scripts;

@@ -15,7 +15,6 @@ use crate::harness::{Client, Cluster, SqlError, setting};
 /// Everything before that must pass, and a script that gets further must leave this list.
 const STOPPED_BY: &[(&str, &str)] = &[
     ("indexes.slt", "CREATE JOIN INDEX"),
-    ("partitioning.slt", "PARTITION BY"),
     ("primary_index.slt", "CASESPECIFIC"),
     ("warehouse_day.slt", "SET QUERY_BAND"),
 ];

@@ -43,7 +43,8 @@ pub enum Sought {
 
 impl Sought {
     pub fn find(&self, store: &Store, view: ReadView, table: &TableRead) -> Result<Scan> {
-        let TableRead { storage, ref columns, with_row_ids } = *table;
+        let TableRead { storage, ref columns, with_row_ids, ref partitions } = *table;
+        let store = store.within(partitions.clone());
         match self {
             Self::Hashes(hashes) => store.lookup(view, storage, hashes, columns, with_row_ids),
             Self::Ids(ids) => store.fetch(view, storage, ids, columns, with_row_ids),

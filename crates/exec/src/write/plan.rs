@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use amphora_core::partition::Partitioning;
 use amphora_core::{BucketMap, Layout};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ pub struct WritePlan<E = PhysicalExpr> {
     /// Each column's name, and whether it may be NULL.
     pub columns: Vec<(String, bool)>,
     pub checks: Vec<Constraint<E>>,
+    pub partitioning: Option<Partitioning>,
+    /// A new row's partition number at each level.
+    pub partition_numbers: Vec<E>,
     pub unique_indexes: Vec<UniqueIndex>,
 }
 
@@ -84,6 +88,8 @@ impl<E> WritePlan<E> {
             columns: self.columns.clone(),
             unique_indexes: self.unique_indexes.clone(),
             checks: self.checks.iter().map(check).collect::<Result<_, Failure>>()?,
+            partitioning: self.partitioning.clone(),
+            partition_numbers: self.partition_numbers.iter().map(&convert).collect::<Result<_, Failure>>()?,
         })
     }
 }

@@ -60,7 +60,7 @@ impl Router {
         }
         if let Some(new) = new.filter(|new| new.num_rows() > 0) {
             self.check(&new)?;
-            self.place(&new, &mut routed).map_err(anywhere)?;
+            self.place(&new, self.partitions(&new)?, &mut routed).map_err(anywhere)?;
         }
         Ok(routed)
     }
@@ -137,11 +137,26 @@ impl Router {
         Ok(())
     }
 
-    fn place(&self, rows: &RecordBatch, routed: &mut Vec<Routed>) -> Result<()> {
+    fn partitions(&self, rows: &RecordBatch) -> Result<UInt64Array, RowError> {
+        let Some(partitioning) = &self.plan.partitioning else {
+            return Ok(UInt64Array::from_value(0, rows.num_rows()));
+        };
+        let partitions = evaluate(&self.plan.partition_numbers, rows).and_then(|numbers| partitioning.place(&numbers));
+        let partitions = partitions.map_err(|error| RowError { row: 0, error })?;
+        let Some(row) = partitions.iter().position(|partition| partition.is_none()) else { return Ok(partitions) };
+        let message = format!("new row for table \"{}\" fits no partition", self.plan.layout.table_name);
+        Err(RowError { row, error: Error::new(Code::PartitionViolation, message).with_detail(describe(rows, row)) })
+    }
+
+    fn place(&self, rows: &RecordBatch, partitions: UInt64Array, routed: &mut Vec<Routed>) -> Result<()> {
         if !self.key_columns.is_empty() {
             let keys: Vec<_> = self.key_columns.iter().map(|column| rows.column(*column).clone()).collect();
-            let identified =
-                self.identify(rows, row_hashes(&keys, rows.num_rows())?, self.uniqueness.take(rows.num_rows())?)?;
+            let identified = self.identify(
+                rows,
+                partitions,
+                row_hashes(&keys, rows.num_rows())?,
+                self.uniqueness.take(rows.num_rows())?,
+            )?;
             self.by_row_hash(ChangeKind::Insert, None, &identified, routed)?;
             return self.add_entries(&identified, routed);
         }
@@ -150,7 +165,8 @@ impl Router {
             let uniqueness = self.uniqueness.take(block.num_rows())?;
             let amp = self.deal(block.num_rows(), uniqueness.start);
             let hash = self.plan.map.hash_owned_by(amp, uniqueness.start);
-            let identified = self.identify(&block, vec![hash.0; block.num_rows()], uniqueness)?;
+            let partitions = partitions.slice(start, block.num_rows());
+            let identified = self.identify(&block, partitions, vec![hash.0; block.num_rows()], uniqueness)?;
             let rows = Packet::Decoded(identified.clone());
             routed.push(Routed { amp, change: Change { kind: ChangeKind::Insert, index: None, rows } });
             self.add_entries(&identified, routed)?;
@@ -169,9 +185,15 @@ impl Router {
         AmpId(amp as u16)
     }
 
-    fn identify(&self, rows: &RecordBatch, hashes: Vec<u32>, uniqueness: std::ops::Range<u64>) -> Result<RecordBatch> {
+    fn identify(
+        &self,
+        rows: &RecordBatch,
+        partitions: UInt64Array,
+        hashes: Vec<u32>,
+        uniqueness: std::ops::Range<u64>,
+    ) -> Result<RecordBatch> {
         let id: [ArrayRef; ROW_ID_COLUMNS] = [
-            Arc::new(UInt64Array::from_value(0, rows.num_rows())),
+            Arc::new(partitions),
             Arc::new(UInt32Array::from(hashes)),
             Arc::new(UInt64Array::from_iter_values(uniqueness)),
         ];

@@ -61,6 +61,7 @@ impl Binder<'_> {
                     self.exprs(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()))?;
                 resolve::choice(subject, tests, results)
             }
+            E::Function(_) if let Some(call) = amphora_sql::PartitionCall::of(expr) => self.partition_call(call),
             E::Function(call) => self.function_call(call),
             E::Subquery(query) => self.scalar_subquery(query),
             _ => self.test(expr),

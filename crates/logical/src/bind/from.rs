@@ -15,6 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, TableScanBuilder};
 use recursive::recursive;
 
 use super::call::{function_name, plain_arguments};
+use super::partition::PartitionColumns;
 use super::rows::{Named, Plan, Rows, rename, unit};
 use super::scope::{Clause, Scope};
 use super::select::unnested;
@@ -71,11 +72,17 @@ impl Binder<'_> {
 
     fn named(&mut self, parts: &[String], alias: Option<&TableAlias>) -> Result<(Plan, Scope)> {
         let (name, qualifiers) = parts.split_last().ok_or_else(|| Error::internal("a table has no name"))?;
+        let mut partition_columns = Vec::new();
         let rows = match self.with_query(parts, alias)? {
             Some(rows) => rows,
             None => match self.relations.resolve(parts, self.views.last().map(String::as_str))? {
                 Relation::Table(table) => {
-                    self.scan(table, &alias.map_or_else(|| name.clone(), |alias| key(&alias.name)))?
+                    let definition = self.relations.definition(&*table);
+                    let mut rows = self.scan(table, &alias.map_or_else(|| name.clone(), |alias| key(&alias.name)))?;
+                    if let Some(table) = definition.filter(|_| self.partition_columns == PartitionColumns::Present) {
+                        partition_columns = self.add_partition_columns(&table, &mut rows)?;
+                    }
+                    rows
                 }
                 Relation::View(view) => self.view(&view)?,
             },
@@ -84,7 +91,7 @@ impl Binder<'_> {
             Some(_) => aliased(rows.columns, alias)?,
             None => Scope::of_table(qualifiers.last().cloned(), name.clone(), rows.columns),
         };
-        Ok((rows.plan, scope))
+        Ok((rows.plan, scope.with_partition_columns(partition_columns)))
     }
 
     pub(super) fn scan(&mut self, table: Arc<dyn TableProvider>, alias: &str) -> Result<Rows> {

@@ -15,6 +15,7 @@ mod join;
 mod label;
 mod literal;
 mod parameters;
+mod partition;
 mod query;
 mod rows;
 mod scope;
@@ -35,6 +36,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 
 use self::parameters::Inferred;
+use self::partition::PartitionColumns;
+pub use self::partition::{bind_level, bind_range_specs, bind_ranges};
 use self::rows::Named;
 use self::scope::{Clause, Level, Scope};
 use self::with::WithQuery;
@@ -58,6 +61,7 @@ struct Binder<'a> {
     views: Vec<String>,
     /// Each reference to a column of an enclosing query, with that query's level.
     outer_references: Vec<(usize, Expr)>,
+    partition_columns: PartitionColumns,
     highest_parameter: usize,
     /// Expressions with placeholders for which the plan has no place.
     left_out: Vec<Expr>,
@@ -76,7 +80,14 @@ pub fn bind_query_into(
     state: &SessionState,
 ) -> Result<BoundQuery> {
     let mut binder = Binder::new(relations, parameters, state);
-    let mut rows = binder.query_into(query, targets)?;
+    let mut rows = match binder.query_into(query, targets) {
+        Err(_) if binder.partition_columns == PartitionColumns::Missed => {
+            binder =
+                Binder { partition_columns: PartitionColumns::Present, ..Binder::new(relations, parameters, state) };
+            binder.query_into(query, targets)?
+        }
+        rows => rows?,
+    };
     let values =
         rows.columns.into_iter().enumerate().map(|(position, Named { name, value })| {
             Ok(Named { name, value: assigned(value, targets.get(position))? })
@@ -100,17 +111,17 @@ pub fn bind_query_into(
 
 /// Binds a default or a check over a table's columns. It must be simplified before it runs.
 pub fn bind_expr(expr: &ast::Expr, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
-    struct NoRelations;
-
-    impl Relations for NoRelations {
-        fn resolve(&self, _: &[String], _: Option<&str>) -> Result<Relation> {
-            Err(Error::unsupported("a subquery in a default or a check"))
-        }
-    }
-
     let mut binder = Binder::new(&NoRelations, Parameters::Values(&[]), state);
     let scope = Scope::of_columns(Named::all(schema));
     Ok(binder.within(scope, Clause::plain("a default or a check"), |binder| binder.expr(expr))?.expr)
+}
+
+struct NoRelations;
+
+impl Relations for NoRelations {
+    fn resolve(&self, _: &[String], _: Option<&str>) -> Result<Relation> {
+        Err(Error::unsupported("a subquery in a default or a check"))
+    }
 }
 
 fn assigned(value: Operand, target: Option<&Option<Target>>) -> Result<Operand> {
@@ -128,6 +139,7 @@ impl<'a> Binder<'a> {
             with: Vec::new(),
             views: Vec::new(),
             outer_references: Vec::new(),
+            partition_columns: PartitionColumns::Absent,
             highest_parameter: 0,
             left_out: Vec::new(),
             names_made: 0,

@@ -23,6 +23,14 @@ struct Table {
     database: Option<String>,
     name: String,
     columns: Vec<Named>,
+    /// By level. The last is also that of any further level.
+    partition_columns: Vec<Operand>,
+}
+
+impl Table {
+    fn partition_column(&self, level: usize) -> Option<Operand> {
+        self.partition_columns.get(level).or(self.partition_columns.last()).cloned()
+    }
 }
 
 /// The part of a query that is being bound, and the calls that it allows.
@@ -62,7 +70,16 @@ impl Scope {
     }
 
     pub fn of_table(database: Option<String>, name: String, columns: Vec<Named>) -> Self {
-        Self { tables: vec![Table { database, name, columns: columns.clone() }], columns }
+        Self {
+            tables: vec![Table { database, name, columns: columns.clone(), partition_columns: Vec::new() }],
+            columns,
+        }
+    }
+
+    /// For the scope of one table.
+    pub fn with_partition_columns(mut self, columns: Vec<Operand>) -> Self {
+        self.tables[0].partition_columns = columns;
+        self
     }
 
     pub fn beside(mut self, other: Self) -> Result<Self> {
@@ -181,27 +198,44 @@ impl Binder<'_> {
             }
         }
         let outputs = &self.level().outputs;
-        Ok(find_output(outputs, name, "column reference")?.map(|position| outputs[position].value.clone()))
+        match find_output(outputs, name, "column reference")? {
+            Some(position) => Ok(Some(outputs[position].value.clone())),
+            None => self.unqualified_partition(name),
+        }
+    }
+
+    fn unqualified_partition(&mut self, name: &str) -> Result<Option<Operand>> {
+        let Some(wanted) = self.partition_level_named(name) else { return Ok(None) };
+        for level in (0..self.levels.len()).rev() {
+            let values = self.levels[level].scope.tables.iter().filter_map(|table| table.partition_column(wanted));
+            let columns: Vec<_> = values.map(|value| Named { name: name.to_owned(), value }).collect();
+            if let Some(column) = find(&columns, name)? {
+                return Ok(Some(self.reference(level, column.value.clone())));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) fn qualified(&mut self, table: &[String], name: &str) -> Result<Operand> {
-        let (level, columns) = self.table(table)?;
+        let partition_level = self.partition_level_named(name);
+        let (level, found) = self.table(table)?;
         let missing = || Error::new(Code::UndefinedColumn, format!("column {}.{name} does not exist", table.join(".")));
-        let column = find(columns, name)?.ok_or_else(missing)?.value.clone();
+        let column = find(&found.columns, name)?.map(|column| column.value.clone());
+        let column = column.or_else(|| found.partition_column(partition_level?)).ok_or_else(missing)?;
         Ok(self.reference(level, column))
     }
 
     /// What `table.*` stands for.
     pub(super) fn columns_of(&mut self, table: &[String]) -> Result<Vec<Named>> {
-        let (level, columns) = self.table(table)?;
-        let columns = Vec::from(columns);
+        let (level, table) = self.table(table)?;
+        let columns = table.columns.clone();
         Ok(columns
             .into_iter()
             .map(|Named { name, value }| Named { name, value: self.reference(level, value) })
             .collect())
     }
 
-    fn table(&self, parts: &[String]) -> Result<(usize, &[Named])> {
+    fn table(&self, parts: &[String]) -> Result<(usize, &Table)> {
         let (database, name) = match parts {
             [name] => (None, name),
             [database, name] | [_, database, name] => (Some(database), name),
@@ -216,7 +250,7 @@ impl Binder<'_> {
                     // Only the catalog knows whether the longer name is right.
                     self.relations.resolve(parts, None)?;
                 }
-                return Ok((level, &table.columns));
+                return Ok((level, table));
             }
         }
         Err(Error::new(Code::UndefinedTable, format!("missing FROM-clause entry for table \"{name}\"")))

@@ -25,7 +25,6 @@ pub(crate) fn check_columns() -> SchemaRef {
 impl Run {
     /// One row for each table and AMP, or one for each problem there.
     pub(super) async fn check(&mut self, name: Option<&TableName>) -> Result<Product> {
-        let _turn = self.watch.take_turn(&self.engine.heavy_statements).await?;
         let (snapshot, catalog) = self.snapshot()?;
         let tables = match name {
             Some(name) => vec![self.planner(&catalog).table(name)?],
@@ -34,9 +33,17 @@ impl Run {
         let mut rows = Vec::new();
         for table in tables {
             let routes = self.routes(table.map.amps().collect()).await?;
+            let turn = self.watch.take_turn(&self.engine.heavy_statements).await?;
             let mut findings = self.check_storage(&table, table.layout(), &routes, &snapshot).await?;
             for index in table.unique_indexes() {
                 self.check_entries(&table, index, &routes, &snapshot, &mut findings).await?;
+            }
+            // The query that follows takes a turn of its own.
+            drop(turn);
+            if findings.iter().all(|found| found.problems.is_empty()) {
+                for (amp, rows) in self.misplaced_rows(&table, &snapshot, &catalog).await? {
+                    findings[amp.index()].problems.push(format!("AMP {amp}: {rows} rows are in the wrong partition"));
+                }
             }
             for (route, Findings { rows: count, problems }) in routes.iter().zip(findings) {
                 let is_sound = problems.is_empty();

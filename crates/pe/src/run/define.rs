@@ -56,6 +56,10 @@ impl Run {
             }
             Statement::Index { table, change } => self.change_index(table, change).await?,
             Statement::DropIndex { name, if_exists } => self.drop_index(name, *if_exists).await?,
+            Statement::AlterRanges(alter) => {
+                self.alter_ranges(alter).await?;
+                "ALTER TABLE"
+            }
             Statement::Truncate { tables } => {
                 for name in tables {
                     self.truncate(name).await?;
@@ -204,7 +208,11 @@ impl Run {
         self.apply(Change::AlterTable(Arc::new(emptied))).await
     }
 
-    async fn table_to_redefine(&mut self, name: &TableName, if_exists: bool) -> Result<Option<Arc<TableDef>>> {
+    pub(super) async fn table_to_redefine(
+        &mut self,
+        name: &TableName,
+        if_exists: bool,
+    ) -> Result<Option<Arc<TableDef>>> {
         let table = self.lock_table(name, |_| LockMode::Exclusive).await;
         self.unless_missing(table, if_exists)
     }

@@ -7,6 +7,7 @@ mod explain;
 mod index;
 mod inspect;
 mod locks;
+mod partition;
 mod plan;
 mod query;
 

@@ -24,6 +24,8 @@ pub(super) enum Request<'a> {
     Query(&'a Select),
     Insert(&'a Insert),
     Update(&'a Update),
+    /// Writes rows again, unchanged, where a later definition of their table has them.
+    Move(&'a Update, &'a TableDef),
     Delete(&'a Delete),
     Merge(&'a Merge),
     /// Of the unique secondary index with this number.
@@ -62,7 +64,7 @@ impl<'a> Request<'a> {
         match self {
             Self::Query(select) => &select.locks,
             Self::Insert(insert) => &insert.locks,
-            Self::Update(update) => &update.locks,
+            Self::Update(update) | Self::Move(update, _) => &update.locks,
             Self::Delete(delete) => &delete.locks,
             Self::Merge(merge) => &merge.locks,
             Self::FillIndex(..) => &[],
@@ -77,6 +79,7 @@ impl<'a> Request<'a> {
             }
             Self::Insert(insert) => planner.insert(insert)?,
             Self::Update(update) => planner.update(update)?,
+            Self::Move(rows, later) => planner.move_rows(rows, later)?,
             Self::Delete(delete) => planner.delete(delete)?,
             Self::Merge(merge) => planner.merge(merge)?,
             Self::FillIndex(table, number) => planner.fill_index(table, number)?,

@@ -44,7 +44,8 @@ impl Run {
         };
         let mut access = [plan.access(&self.parameters)?];
         self.read_entries(&mut access, &snapshot).await?;
-        let (found, parameters) = (self.look_up(plan.lookup(&access[0])?, snapshot).await?, self.parameters.clone());
+        let (found, parameters) =
+            (self.look_up(plan.lookup(&access[0], &self.parameters)?, snapshot).await?, self.parameters.clone());
         Ok(found.and_then(move |rows| ready(plan.finish(&rows, &parameters))).boxed())
     }
 

@@ -46,7 +46,8 @@ fn tables(facts: &Facts) -> Vec<Row> {
 fn index_columns(facts: &Facts) -> Vec<Row> {
     let mut rows = Vec::new();
     for table in facts.catalog.tables() {
-        let primary = table.primary_index.iter().map(|index| (1, "P", index.unique, &index.name, &index.columns));
+        let kind = if table.partitioning.is_some() { "Q" } else { "P" };
+        let primary = table.primary_index.iter().map(|index| (1, kind, index.unique, &index.name, &index.columns));
         let secondary = table.indexes.iter().map(|index| {
             (index.number, index_type(&index.kind), index.storage().is_some(), &index.name, &index.columns)
         });

@@ -50,7 +50,14 @@ impl Planner<'_> {
             columns: table.columns.iter().map(|column| (column.name.key.clone(), column.nullable)).collect(),
             checks: Vec::new(),
             unique_indexes: table.indexes.iter().filter_map(|index| unique_index(table, index)).collect(),
+            partitioning: table.partitioning.clone(),
+            partition_numbers: Vec::new(),
         };
+        for level in table.partitioning.iter().flat_map(|by| &by.levels).filter(|_| shape != Shape::Delete) {
+            let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
+            let number = self.simplify(amphora_logical::bind_level(level, &schema, self.state)?, &schema)?;
+            plan.partition_numbers.push(physical_expr(&number, &schema, self.state)?);
+        }
         for check in table.checks.iter().filter(|_| shape != Shape::Delete) {
             let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
             let condition = self.simplify(self.condition(&check.condition, &schema)?, &schema)?;

@@ -47,9 +47,11 @@ impl Planner<'_> {
             AlterAction::DropColumn { name, .. } => change.drop_column(name)?,
             AlterAction::RenameColumn { from, to } => {
                 change.table.columns[position(table, from)?].name = to.clone();
-                for check in &mut change.table.checks {
-                    if let Some(renamed) = rename_in(&check.condition, from, to)? {
-                        check.condition = renamed;
+                let levels = change.table.partitioning.iter_mut().flat_map(|partitioning| &mut partitioning.levels);
+                let conditions = change.table.checks.iter_mut().map(|check| &mut check.condition);
+                for text in conditions.chain(levels.map(|level| &mut level.expression)) {
+                    if let Some(renamed) = rename_in(text, from, to)? {
+                        *text = renamed;
                     }
                 }
             }
@@ -139,6 +141,11 @@ impl Alteration {
                 .with_detail(format!("The column is part of index {}.", table.index_label(index)))
                 .with_hint("Drop the index first."));
         }
+        if table.partitioning.as_ref().is_some_and(|by| by.columns.contains(&table.columns[position].id)) {
+            return Err(Error::new(Code::IndexedColumn, refusal)
+                .with_detail("The table is partitioned by the column.")
+                .with_hint("Copy the rows into a table that is partitioned differently."));
+        }
         if table.columns.len() == 1 {
             return Err(Error::new(Code::InvalidDefinition, refusal).with_detail("It is the table's only column."));
         }
@@ -174,6 +181,10 @@ fn rename_in(condition: &str, from: &Name, to: &Name) -> Result<Option<String>> 
             // Two signs in a row would be printed as the start of a comment.
             ast::Expr::UnaryOp { expr: operand, .. } if matches!(**operand, ast::Expr::UnaryOp { .. }) => {
                 **operand = ast::Expr::Nested(operand.clone());
+            }
+            // A string would be printed with a pair of quotes in it taken for one. A placeholder is printed as it is.
+            ast::Expr::Value(literal) if let ast::Value::SingleQuotedString(text) = &literal.value => {
+                literal.value = ast::Value::Placeholder(amphora_sql::quote_literal(text));
             }
             _ => {}
         }

@@ -29,6 +29,7 @@ impl Planner<'_> {
             columns: Vec::new(),
             next_column_id: ColumnId(1),
             primary_index: None,
+            partitioning: None,
             is_set: false,
             checks: Vec::new(),
             indexes: Vec::new(),
@@ -39,7 +40,6 @@ impl Planner<'_> {
                 columns.iter().for_each(|column| add_column(&mut table, column));
                 table.checks = checks.clone();
                 table.primary_index = primary_index(&table, create.index.as_ref(), keys)?;
-                keys.iter().try_for_each(|key| add_key(&mut table, key))?;
             }
             TableBody::Query { columns, source, with_data } => {
                 let outputs = self.query(&source.query)?.columns;
@@ -65,10 +65,15 @@ impl Planner<'_> {
                     table.primary_index = primary_index(&table, create.index.as_ref(), &[])?;
                     table.indexes.clear();
                     table.is_set &= table.primary_index.is_some();
+                    table.partitioning = None;
                 }
                 let everything = amphora_sql::parse_query(&format!("SELECT * FROM {}", sql_name(&model)))?;
                 rows = with_data.then_some(everything.query);
             }
+        }
+        table.partitioning = self.partitioning(&table, &create.partitioning)?.or(table.partitioning);
+        if let TableBody::Columns { keys, .. } = &create.body {
+            keys.iter().try_for_each(|key| add_key(&mut table, key))?;
         }
         create.secondary_indexes.iter().try_for_each(|index| add_index(&mut table, index))?;
         table.is_set = create.is_set.unwrap_or(table.is_set);
@@ -132,10 +137,16 @@ fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -
     Ok(index)
 }
 
-/// A key on the columns of the primary index makes that unique. Any other is a unique secondary index.
+/// A key on the columns of the primary index makes that unique, if they include those of the partitioning. Any other is
+/// a unique secondary index.
 fn add_key(table: &mut TableDef, key: &Key) -> Result<()> {
     let columns = BTreeSet::from_iter(ids(table, &key.columns)?);
-    match table.primary_index.as_mut().filter(|index| columns == index.columns.iter().copied().collect()) {
+    let fixes_partition = table.partitioning.iter().flat_map(|by| &by.columns).all(|id| columns.contains(id));
+    match table
+        .primary_index
+        .as_mut()
+        .filter(|index| fixes_partition && columns == index.columns.iter().copied().collect())
+    {
         Some(index) => index.unique = true,
         None => add_index(table, &key_spec(key))?,
     }

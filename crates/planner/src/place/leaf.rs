@@ -17,6 +17,7 @@ use super::lower::lower;
 use super::spread::Spread;
 use super::{Placer, Rows};
 use crate::explain::about_rows;
+use crate::partition::{Constants, Eliminator};
 use crate::path::{Search, Way, best_search};
 use crate::{StoredTable, SystemView, TableAccess, access};
 
@@ -25,10 +26,12 @@ impl Placer<'_> {
         let Some(table) = StoredTable::of_scan(scan) else { return self.made_on_the_pe(node, scan).await };
         let def = &table.def;
         let wanted = scan.projection.clone().unwrap_or_else(|| (0..table.schema().fields().len()).collect());
-        let (read, positions) = table.read(&wanted);
+        let (mut read, positions) = table.read(&wanted);
         let row_id = (0..ROW_ID_COLUMNS).filter(|_| read.with_row_ids);
         let fetched: Vec<_> = row_id.chain(wanted.iter().copied().filter(|at| *at >= table.first_column())).collect();
         let filters = &scan.filters.iter().chain(filter).cloned().collect::<Vec<_>>();
+        let selection = Eliminator::new(def, filters, self.state)?.and_then(|by| by.select(&Constants::new()));
+        read.partitions = selection.as_ref().map(|selection| selection.partitions.clone()).unwrap_or_default();
 
         let mut access = TableAccess::of_filters(&table, filters)?;
         if let Some(keys) = &access.unique_keys {
@@ -58,6 +61,10 @@ impl Placer<'_> {
                 (source, Site::Amps, spread, step)
             }
         };
+        // The entries of a unique index name their rows' partitions.
+        if let Some(selection) = selection.filter(|_| access.unique_keys.is_none()) {
+            self.steps.extend(step, || selection.describe());
+        }
         let schema = Arc::new(table.schema().project(&fetched)?);
         let mut plan: Plan = Arc::new(SourceExec::new(source, schema.clone(), None));
         if fetched != wanted {

@@ -99,6 +99,9 @@ impl Parser<'_> {
         if self.eat("RENAME TO") {
             return Ok(Statement::RenameTable { from: table, to: self.table_name()?, if_exists });
         }
+        if self.eat("MODIFY") {
+            return self.alter_ranges(table, if_exists);
+        }
         if self.eat_token(&Token::Comma) {
             return Err(self.unexpected("a table option"));
         }
@@ -111,7 +114,10 @@ impl Parser<'_> {
         let refused = ["ADD PARTITION", "DROP PARTITION", "ADD RANGE", "DROP RANGE", "DROP CHECK", "RENAME CONSTRAINT"];
         let may_be_column = self.at("DROP RANGE") && matches!(self.peek_nth(2), Token::Comma | Token::EOF);
         if let Some(action) = refused.iter().find(|action| !may_be_column && self.at(action)) {
-            return Err(self.refuse(&format!("ALTER TABLE ... {action}")));
+            let hint =
+                "To add or drop ranges, write ALTER TABLE ... MODIFY PRIMARY INDEX before ADD RANGE or DROP RANGE.";
+            let refusal = self.refuse(&format!("ALTER TABLE ... {action}"));
+            return Err(if action.ends_with("RANGE") { refusal.with_hint(hint) } else { refusal });
         }
         if self.eat("ADD") {
             return self.add_to_table(actions);

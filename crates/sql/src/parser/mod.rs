@@ -9,6 +9,7 @@ mod copy;
 mod ddl;
 mod dml;
 mod index;
+mod partition;
 mod query;
 mod refusals;
 mod session;

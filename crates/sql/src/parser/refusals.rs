@@ -44,7 +44,7 @@ const CLAUSES: &[&str] = &[
     "VOLATILE", "GLOBAL TEMPORARY", "LOCAL TEMPORARY", "TEMPORARY", "TEMP", "UNLOGGED", "FALLBACK", "NO FALLBACK",
     "BEFORE JOURNAL", "AFTER JOURNAL", "NO BEFORE JOURNAL", "NO AFTER JOURNAL", "NO JOURNAL", "DUAL", "JOURNAL", "LOG", "NO LOG",
     "CHECKSUM", "MAP", "MERGEBLOCKRATIO", "DEFAULT MERGEBLOCKRATIO", "NO MERGEBLOCKRATIO", "FREESPACE", "DATABLOCKSIZE",
-    "BLOCKCOMPRESSION", "PARTITION BY", "PARTITION OF", "PARTITIONED BY", "CLUSTERED BY", "DISTRIBUTED BY",
+    "BLOCKCOMPRESSION", "PARTITION OF", "PARTITIONED BY", "CLUSTERED BY", "DISTRIBUTED BY",
     "PRIMARY AMP", "ON COMMIT", "ROW FORMAT", "STORED AS", "LOCATION", "TBLPROPERTIES", "INHERITS", "TABLESPACE",
     "AND STATISTICS", "AND STATS", "AND NO STATISTICS", "AND NO STATS", "WITH CHECK OPTION", "WITH LOCAL CHECK OPTION",
     "WITH CASCADED CHECK OPTION", "RESTART IDENTITY", "AUTHORIZATION", "OWNER",
@@ -100,9 +100,6 @@ impl Parser<'_> {
         }
         if is_word(self.token(before), "LIKE") && is_one_of(self.token(index), &["ALL", "SOME"]) {
             return refuse(before, &format!("LIKE {}", upper(index)));
-        }
-        if let Some(at) = (0..index).rfind(|at| is_one_of(self.token(*at), &["RANGE_N", "CASE_N"])) {
-            return refuse(at, &upper(at));
         }
         let follows_value =
             matches!(self.token(before), Token::SingleQuotedString(_) | Token::Number(..) | Token::RParen);

@@ -19,14 +19,17 @@ impl Parser<'_> {
         }
         let has_definitions =
             *self.peek() == Token::LParen && !matches!(self.peek_nth(2), Token::Comma | Token::RParen);
-        let (mut index, mut secondary_indexes) = (None, Vec::new());
+        let (mut index, mut secondary_indexes, mut partitioning) = (None, Vec::new(), Vec::new());
         let body = if has_definitions {
             self.table_elements()?
         } else {
             let columns = self.optional_column_names()?;
             self.index_clause(&mut index, &mut secondary_indexes)?;
+            self.partition_clause(&mut partitioning)?;
             self.table_source(columns)?
         };
+        self.index_clause(&mut index, &mut secondary_indexes)?;
+        self.partition_clause(&mut partitioning)?;
         self.index_clause(&mut index, &mut secondary_indexes)?;
         if has_definitions && self.at("AS") {
             return Err(self.refuse("CREATE TABLE AS with column definitions"));
@@ -41,6 +44,7 @@ impl Parser<'_> {
             body,
             index,
             secondary_indexes,
+            partitioning,
         })))
     }
 

@@ -51,7 +51,7 @@ fn a_syntax_error_points_at_the_mistake() {
 
 #[rustfmt::skip]
 pub(super) const REFUSALS: &[(&str, &str)] = &[
-    ("CREATE TABLE t (a INT) PRIMARY INDEX (a) ‸PARTITION BY RANGE_N(a BETWEEN 1 AND 9)", "PARTITION BY"),
+    ("CREATE TABLE t (a INT) PRIMARY INDEX (a) PARTITION BY ‸RANGE (a)", "PARTITION BY RANGE"),
     ("CREATE TABLE t, ‸NO FALLBACK (a INT)", "NO FALLBACK"),
     ("CREATE MULTISET ‸VOLATILE TABLE t (a INT)", "VOLATILE"),
     ("CREATE TABLE t (a CHAR DEFAULT 'a' ‸NOT CASESPECIFIC)", "NOT CASESPECIFIC"),
@@ -84,8 +84,6 @@ pub(super) const REFUSALS: &[(&str, &str)] = &[
     ("SELECT a ‸MOD 2 FROM t", "the MOD operator"),
     ("SELECT CAST(a AS DATE ‸FORMAT 'YY')", "FORMAT"),
     ("SELECT a (‸FORMAT '99')", "FORMAT"),
-    ("SELECT ‸RANGE_N(a BETWEEN 1 AND 9 EACH 1)", "RANGE_N"),
-    ("SELECT ‸PARTITION#L1 FROM t", "PARTITION#Ln"),
 ];
 
 #[test]

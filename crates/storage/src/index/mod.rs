@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 pub(crate) use self::file::{IndexFile, IndexName};
 pub use self::mark::IndexSearch;
 use crate::columns::{Chunk, Wanted};
+use crate::partitions::Partitions;
 use crate::scan::{Chunks, Live, LivePart};
 use crate::segment::{Caching, Kind, Segment};
 use crate::store::Shared;
@@ -93,6 +94,16 @@ impl Segment {
             found => found,
         }
     }
+
+    /// The same, less the rows of other partitions.
+    fn search_in(&self, partitions: &Partitions, search: &IndexSearch) -> Result<Option<Vec<u32>>> {
+        let mut found = self.search(search)?;
+        if let (Some(positions), Some(partitions)) = (&mut found, partitions) {
+            let footer = self.footer()?;
+            positions.retain(|position| partitions.contains(footer.partition_at(*position)));
+        }
+        Ok(found)
+    }
 }
 
 impl Live {
@@ -104,10 +115,10 @@ impl Live {
             let sought = sought.clone();
             Box::new(chunks.map(move |chunk| keep_matches(chunk?, &sought)))
         };
-        let small = sift(Self { parts: Vec::new(), rows: self.rows }.scan(with_key.clone(), Arc::new([]), block_rows));
-        let in_part = move |part: LivePart| match part.part.segment.search(&search) {
+        let small = sift(Self { rows: self.rows, ..Self::default() }.scan(with_key.clone(), Arc::new([]), block_rows));
+        let in_part = move |part: LivePart| match part.part.segment.search_in(&self.partitions, &search) {
             Ok(Some(positions)) => part.at(positions, wanted.clone()),
-            Ok(None) => sift(part.blocks(with_key.clone(), Caching::Use, |_, _| true)),
+            Ok(None) => sift(part.blocks_in(&self.partitions, with_key.clone(), Caching::Use, |_, _| true)),
             Err(error) => Box::new(std::iter::once(Err(error))),
         };
         Box::new(self.parts.into_iter().flat_map(in_part).chain(small))

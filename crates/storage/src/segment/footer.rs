@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Span};
 use crate::DistinctSketch;
+use crate::partitions::Partitions;
 
 pub(super) const CHECKSUM_BYTES: usize = 4096;
 
@@ -75,6 +76,7 @@ impl Footer {
         match span {
             Span::Block(block) => self.directory.blocks[block].clone(),
             Span::Page(page) => self.directory.pages[page].rows.clone(),
+            Span::Pages { first, last } => self.directory.pages[first].rows.start..self.directory.pages[last].rows.end,
         }
     }
 
@@ -82,12 +84,12 @@ impl Footer {
         0..self.directory.blocks.len()
     }
 
-    /// Where rows with these ascending hashes could be, in any partition.
-    pub fn probes(&self, hashes: &[u32]) -> Vec<Probe> {
+    /// Where rows with these ascending hashes could be, in some partitions.
+    pub fn probes(&self, hashes: &[u32], partitions: &Partitions) -> Vec<Probe> {
         let pages = &self.directory.pages;
         let place = |id: RowId| (id.partition, id.hash.0);
         let mut probes = Vec::new();
-        for (partition, rows) in &self.directory.partitions {
+        for (partition, rows) in self.partitions(partitions) {
             let (mut page, mut next) = (pages.partition_point(|page| page.rows.end <= rows.start), 0);
             while let Some(hash) = hashes.get(next) {
                 page += pages[page..].partition_point(|page| place(page.last) < (*partition, *hash));

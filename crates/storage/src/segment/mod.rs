@@ -31,6 +31,7 @@ pub(crate) use self::read::{Caching, Span};
 pub(crate) use self::write::{SegmentWriter, Shape};
 use crate::deletes::Hits;
 use crate::index::{IndexFile, Indexes};
+use crate::partitions::Outside;
 use crate::statistics::ColumnStatistics;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,14 +66,16 @@ pub(crate) struct Segment {
     summary: OnceLock<Vec<ColumnStatistics>>,
     /// Of a file of deletes: the rows that it names in each segment asked about so far.
     pub hits: Mutex<BTreeMap<FileId, Arc<Hits>>>,
+    /// The rows in dropped partitions, as last asked for.
+    pub outside: Mutex<Option<Outside>>,
 }
 
 impl Segment {
     /// It starts unlisted.
     pub fn new(files: &Arc<Files>, entry: Entry) -> Arc<Self> {
-        let (listed, summary, hits) = Default::default();
+        let (listed, summary, hits, outside) = Default::default();
         let indexes = Indexes::new(files.take_indexes(entry.id).into_iter().map(|name| IndexFile::new(files, name)));
-        Arc::new(Self { entry, files: files.clone(), indexes, listed, summary, hits })
+        Arc::new(Self { entry, files: files.clone(), indexes, listed, summary, hits, outside })
     }
 
     pub fn id(&self) -> FileId {

@@ -26,6 +26,11 @@ const VERIFY_BYTES: u64 = 1 << 20;
 pub(crate) enum Span {
     Block(usize),
     Page(usize),
+    /// Of one block.
+    Pages {
+        first: usize,
+        last: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,10 +181,10 @@ impl Segment {
             Cached::Footer(_) => None,
         };
         get(span).or_else(|| {
-            let Span::Page(page) = span else { return None };
+            let (Span::Page(page) | Span::Pages { first: page, .. }) = span else { return None };
             let page = &footer.directory.pages[page];
             let offset = page.rows.start - footer.directory.blocks[page.block].start;
-            Some(get(Span::Block(page.block))?.slice(offset as usize, page.rows.len()))
+            Some(get(Span::Block(page.block))?.slice(offset as usize, footer.rows_of(span).len()))
         })
     }
 
@@ -214,7 +219,7 @@ impl Segment {
     fn decode(&self, footer: &Footer, span: Span, positions: &[usize]) -> Result<Vec<ArrayRef>> {
         let block = match span {
             Span::Block(block) => block,
-            Span::Page(page) => footer.directory.pages[page].block,
+            Span::Page(page) | Span::Pages { first: page, .. } => footer.directory.pages[page].block,
         };
         let rows = footer.rows_of(span);
         let skipped = (rows.start - footer.directory.blocks[block].start) as usize;
@@ -230,7 +235,7 @@ impl Segment {
             .with_projection(ProjectionMask::leaves(footer.parquet.parquet_schema(), positions.iter().copied()))
             .with_row_groups(vec![block])
             .with_batch_size(rows.len());
-        if matches!(span, Span::Page(_)) {
+        if !matches!(span, Span::Block(_)) {
             let selection = vec![RowSelector::skip(skipped), RowSelector::select(rows.len())];
             builder =
                 builder.with_row_selection(selection.into()).with_row_selection_policy(RowSelectionPolicy::Selectors);

@@ -15,6 +15,7 @@ use super::footer::{CHECKSUM_BYTES, Directory, Page};
 use super::{Entry, FileId, Files, Kind, Segment};
 use crate::DistinctSketch;
 use crate::columns::Chunk;
+use crate::partitions::block_ends;
 
 /// Small, because reading any page reads its block's dictionary too.
 const DICTIONARY_BYTES: usize = 16 << 10;
@@ -74,14 +75,24 @@ impl SegmentWriter {
         Self { files: files.clone(), shape, schema, directory, rows: 0, weight: 0, output: None, unfinished: None }
     }
 
-    /// Adds a block, whose rows are sorted and follow those before.
+    /// Adds a block, whose rows are sorted and follow those before. It is cut at the edges of partitions that fill a
+    /// page, so that those can be read by themselves.
     pub fn push(&mut self, block: Chunk) -> Result<()> {
         if block.rows == 0 {
             return Ok(());
         }
         self.weight += block.weight();
-        self.index(&block)?;
-        self.encode(block).map_err(|error| self.files.here(error))
+        let sketches = self.directory.sketches.iter_mut();
+        sketches.zip(&block.columns[ROW_ID_COLUMNS..]).for_each(|(sketch, column)| sketch.add(column));
+        let mut start = 0;
+        for end in block_ends(&block.ids().partitions, self.files.options.page_rows) {
+            let columns = block.columns.iter().map(|column| column.slice(start, end - start)).collect();
+            let piece = Chunk { columns, rows: end - start };
+            self.index(&piece)?;
+            self.encode(piece, block.rows).map_err(|error| self.files.here(error))?;
+            start = end;
+        }
+        Ok(())
     }
 
     /// The file's contents are durable, but not its name. None if no row was pushed.
@@ -107,7 +118,7 @@ impl SegmentWriter {
     }
 
     fn index(&mut self, block: &Chunk) -> Result<()> {
-        let Directory { blocks, pages, partitions, sketches, .. } = &mut self.directory;
+        let Directory { blocks, pages, partitions, .. } = &mut self.directory;
         let (ids, start) = (block.ids(), self.rows);
         self.rows = u32::try_from(start as usize + block.rows).map_err(Error::internal)?;
         let page_rows = self.files.options.page_rows.max(1);
@@ -126,15 +137,14 @@ impl SegmentWriter {
                 _ => partitions.push((run[0], rows)),
             }
         }
-        sketches.iter_mut().zip(&block.columns[ROW_ID_COLUMNS..]).for_each(|(sketch, column)| sketch.add(column));
         Ok(())
     }
 
-    fn encode(&mut self, block: Chunk) -> Result<()> {
+    fn encode(&mut self, block: Chunk, sketched_rows: usize) -> Result<()> {
         let output = match &mut self.output {
             Some(output) => output,
             None => {
-                let properties = self.properties(block.rows);
+                let properties = self.properties(sketched_rows);
                 let parquet =
                     ArrowWriter::try_new(Vec::new(), self.schema.clone(), Some(properties)).map_err(Error::internal)?;
                 let id = *self.unfinished.insert(self.files.new_id());

@@ -5,6 +5,7 @@ mod damage;
 mod faults;
 mod indexes;
 mod model;
+mod partitions;
 mod protocol;
 mod random;
 mod reads;

@@ -296,6 +296,7 @@ impl Run {
             storage: StorageId(self.next_id()),
             table_name: "public.t".into(),
             columns: vec![column(1, SqlType::Text), self.new_column(), self.new_column()],
+            partitions: None,
             primary_index: has_index.then_some(ColumnId(1)).into_iter().collect(),
             uniqueness,
             index_keys: Vec::new(),

@@ -40,6 +40,7 @@ pub fn table(storage: u64, uniqueness: Uniqueness) -> Layout {
         table_name: format!("public.t{storage}"),
         columns: vec![column(1, SqlType::BigInt), column(2, SqlType::Text)],
         primary_index: vec![ColumnId(1)],
+        partitions: None,
         uniqueness,
         index_keys: Vec::new(),
     }

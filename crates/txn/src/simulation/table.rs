@@ -41,6 +41,7 @@ pub fn definition(id: TableId, storage: StorageId, map: BucketMap, is_indexed: b
         columns: vec![column(0, "key", SqlType::BigInt), column(1, "list", SqlType::Text)],
         next_column_id: ColumnId(2),
         primary_index: Some(PrimaryIndex { name: None, columns: vec![ColumnId(0)], unique: true }),
+        partitioning: None,
         is_set: false,
         checks: Vec::new(),
         indexes: Vec::from_iter(is_indexed.then_some(index)),

@@ -1,0 +1,90 @@
+//! Adds and drops ranges, and checks that rows are in their partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use amphora_catalog::{Catalog, Change};
+use amphora_core::{AmpId, Code, Error, Result, RowHash, TableDef};
+use amphora_planner::{RangeChange, optimize};
+use amphora_sql::{AlterRanges, Delete, Insert, InsertSource, StrandedRows, Target, Update};
+use amphora_txn::Snapshot;
+use arrow::array::AsArray;
+use arrow::datatypes::{UInt32Type, UInt64Type};
+use futures::TryStreamExt;
+
+use super::Run;
+use super::plan::{Request, Source};
+
+impl Run {
+    /// The rows are dealt with first, while the old definition still says where they are. Those that are left in a
+    /// dropped partition go with it, without being read.
+    pub(super) async fn alter_ranges(&mut self, alter: &AlterRanges) -> Result<()> {
+        let Some(table) = self.table_to_redefine(&alter.table, alter.if_exists).await? else { return Ok(()) };
+        let catalog = self.catalog()?;
+        let change = self.planner(&catalog).alter_ranges(&table, alter)?;
+        match &alter.stranded {
+            StrandedRows::Refuse => self.refuse_stranded(&change).await?,
+            StrandedRows::Delete => {}
+            StrandedRows::InsertInto(saved) => {
+                if self.planner(&catalog).table(saved)?.id == table.id {
+                    return Err(Error::new(Code::InvalidQuery, "WITH INSERT must name another table"));
+                }
+                let source = InsertSource::Query(change.stranded_rows()?.query);
+                let insert = Insert { table: saved.clone(), columns: Vec::new(), source, locks: Vec::new() };
+                self.change(Request::Insert(&insert)).await?;
+            }
+        }
+        let target = Target { table: alter.table.clone(), alias: None };
+        // Index entries would outlive rows that merely went with their partition.
+        let has_dependents = table.unique_indexes().next().is_some() && alter.stranded != StrandedRows::Refuse;
+        if let filter @ Some(_) = change.stranded_filter()?.filter(|_| has_dependents) {
+            let rows = Delete { target: target.clone(), using: Vec::new(), filter, locks: Vec::new() };
+            self.change(Request::Delete(&rows)).await?;
+        }
+        if let filter @ Some(_) = change.moved_filter()? {
+            let rows = Update { target, assignments: Vec::new(), from: Vec::new(), filter, locks: Vec::new() };
+            self.change(Request::Move(&rows, &change.table)).await?;
+        }
+        self.apply(Change::AlterTable(Arc::new(change.table))).await
+    }
+
+    async fn refuse_stranded(&mut self, change: &RangeChange) -> Result<()> {
+        let (planned, snapshot) = self.prepare(Request::Query(&change.stranded_rows()?)).await?;
+        let mut found = self.read(planned.source, snapshot).await?;
+        while let Some(rows) = found.try_next().await? {
+            if rows.num_rows() > 0 {
+                let message =
+                    format!("some rows of table \"{}\" would fit no partition", change.table.qualified_name());
+                return Err(Error::new(Code::PartitionViolation, message).with_hint(
+                    "Add WITH DELETE to delete them, or WITH INSERT INTO another table to keep them there.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// How many rows each AMP has in a partition other than their own, where elimination would miss them.
+    pub(super) async fn misplaced_rows(
+        &mut self,
+        table: &Arc<TableDef>,
+        snapshot: &Snapshot,
+        catalog: &Catalog,
+    ) -> Result<BTreeMap<AmpId, u64>> {
+        let mut misplaced = BTreeMap::new();
+        let Some(partitioning) = &table.partitioning else { return Ok(misplaced) };
+        let plan = optimize(self.planner(catalog).row_places(table)?, &self.planning.state)?;
+        let mut batches = self.read(Source::Plan(Box::new(plan)), snapshot.clone()).await?;
+        while let Some(rows) = batches.try_next().await? {
+            let (stored, hashes) =
+                (rows.column(0).as_primitive::<UInt64Type>(), rows.column(1).as_primitive::<UInt32Type>());
+            for ((stored, own), hash) in
+                stored.iter().zip(&partitioning.place(&rows.columns()[2..])?).zip(hashes.values())
+            {
+                if stored != own {
+                    *misplaced.entry(table.map.owner_of_row(RowHash(*hash))).or_default() += 1;
+                }
+            }
+        }
+        Ok(misplaced)
+    }
+}
