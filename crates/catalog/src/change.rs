@@ -93,6 +93,11 @@ impl Catalog {
         {
             return Err(Error::internal(format_args!("table id {} is in use", table.id)));
         }
+        if let Some(index) = relation.as_table()
+            && let Some(query) = &index.join_index
+        {
+            Arc::make_mut(&mut self.join_indexes).extend(query.tables.iter().map(|table| (*table, index.id)));
+        }
         Ok(())
     }
 
@@ -100,6 +105,9 @@ impl Catalog {
         let table = Arc::make_mut(&mut self.tables).remove(&id);
         let table = table.ok_or_else(|| Error::new(Code::UndefinedTable, format!("table {id} does not exist")))?;
         self.relations_mut(&table.database.key)?.remove(&table.name.key);
+        for indexed in table.join_index.iter().flat_map(|query| &query.tables) {
+            Arc::make_mut(&mut self.join_indexes).remove(&(*indexed, id));
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -23,6 +23,8 @@ pub struct Catalog {
     version: u64,
     databases: Arc<BTreeMap<String, Arc<Database>>>,
     tables: Arc<BTreeMap<TableId, Arc<TableDef>>>,
+    /// Each table that has join indexes, with each of them.
+    join_indexes: Arc<BTreeSet<(TableId, TableId)>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +78,12 @@ impl Relation {
 impl Default for Catalog {
     fn default() -> Self {
         let databases = BTreeMap::from([(DEFAULT_DATABASE.to_owned(), Database::new(Name::exact(DEFAULT_DATABASE)))]);
-        Self { version: fresh_version(), databases: Arc::new(databases), tables: Arc::default() }
+        Self {
+            version: fresh_version(),
+            databases: Arc::new(databases),
+            tables: Arc::default(),
+            join_indexes: Arc::default(),
+        }
     }
 }
 
@@ -112,7 +119,13 @@ impl Catalog {
         self.tables.get(&id)
     }
 
-    /// Of every database, in order of database and name.
+    /// The join indexes that read a table, oldest first.
+    pub fn join_indexes_on(&self, table: TableId) -> impl Iterator<Item = &Arc<TableDef>> {
+        let pairs = self.join_indexes.range((table, TableId(0))..=(table, TableId(u64::MAX)));
+        pairs.filter_map(|(_, index)| self.table_by_id(*index))
+    }
+
+    /// Of every database, in order of database and name. Join indexes are among them.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<TableDef>> {
         self.databases().flat_map(Database::relations).filter_map(Relation::as_table)
     }

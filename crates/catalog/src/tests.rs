@@ -15,6 +15,7 @@ fn table(id: u64, database: &str, name: &str) -> Arc<TableDef> {
         primary_index: None,
         partitioning: None,
         is_set: false,
+        join_index: None,
         checks: Vec::new(),
         indexes: Vec::new(),
     })

@@ -60,6 +60,7 @@ codes! {
     CaseTypeMismatch = "42804" / 3800,
     CannotCast = "42846",
     DependentObjects = "2BP01",
+    HasJoinIndex = "2BP01" / 5467,
     IndexedColumn = "2BP01" / 3557,
     GeneratedAlways = "428C9",
     NotPermitted = "42501" / 3523,

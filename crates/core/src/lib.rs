@@ -21,8 +21,8 @@ pub use layout::{Layout, StoredColumn, Uniqueness};
 pub use row_hash::{Bucket, HashFamily, RowHash, row_hashes};
 pub use row_id::{ROW_ID_COLUMNS, RowId, UniquenessRange, row_id_fields};
 pub use table::{
-    Check, ColumnDef, DEFAULT_DATABASE, Identity, MAX_COLUMNS, MAX_PRIMARY_INDEX_COLUMNS, Name, PrimaryIndex,
-    SYSTEM_DATABASE, TableDef, ViewDef,
+    Check, ColumnDef, DEFAULT_DATABASE, Identity, JoinIndexQuery, MAX_COLUMNS, MAX_PRIMARY_INDEX_COLUMNS, Name,
+    PrimaryIndex, SYSTEM_DATABASE, TableDef, ViewDef,
 };
 pub use types::{DEFAULT_DECIMAL_SCALE, MAX_DECIMAL_DIGITS, SqlType, UTC};
 pub use value::Value;

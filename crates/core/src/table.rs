@@ -53,6 +53,8 @@ pub struct TableDef {
     pub partitioning: Option<Partitioning>,
     /// A SET table holds no two identical rows.
     pub is_set: bool,
+    /// Only for a join index, which is a table that no statement may name.
+    pub join_index: Option<JoinIndexQuery>,
     pub checks: Vec<Check>,
     pub indexes: Vec<SecondaryIndex>,
 }
@@ -102,6 +104,15 @@ pub struct ViewDef {
     pub query: String,
     /// The database in which the query's unqualified names are looked up.
     pub default_database: String,
+}
+
+/// The query whose rows a join index holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinIndexQuery {
+    pub query: String,
+    /// The database in which the query's unqualified names are looked up.
+    pub default_database: String,
+    pub tables: Vec<TableId>,
 }
 
 impl ColumnDef {

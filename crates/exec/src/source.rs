@@ -26,7 +26,7 @@ use crate::{Batches, PhysicalExpr, Plan, Query, Site, StageId};
 pub enum Source {
     /// On an AMP: its rows of a table. The ranges only let it skip; a filter follows.
     Scan(TableRead, Vec<ColumnRange>),
-    /// On an AMP: those of them that an index finds.
+    /// On an AMP: those of them that an index finds, or that a statement changed.
     Search(TableRead, Sought),
     /// On the PE: certain rows, by one direct call to each AMP that may have some.
     Lookup(Lookup),

@@ -1,6 +1,7 @@
 //! From a query's syntax tree to an optimized DataFusion plan with PostgreSQL's meaning.
 
 mod bind;
+mod cover;
 mod decorrelate;
 mod estimate;
 mod join_order;
@@ -19,6 +20,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::bind::{bind_expr, bind_level, bind_query_into, bind_range_specs, bind_ranges};
+pub use self::cover::{Holds, JoinIndex, JoinIndexes};
 
 /// Looks up the tables and views that a query names.
 pub trait Relations {
@@ -82,8 +84,13 @@ pub type PrimaryIndexes<'a> = &'a dyn Fn(&dyn TableProvider) -> Option<PrimaryIn
 
 /// Rewrites a bound plan, or one built on top of it, into the cheapest equivalent found. The left input of each join is
 /// the side to build. The only subqueries left are uncorrelated `Expr::ScalarSubquery`s, themselves optimized.
-pub fn optimize(plan: LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<LogicalPlan> {
-    rewrite::optimize(&plan, primary_indexes, state)
+pub fn optimize(
+    plan: LogicalPlan,
+    primary_indexes: PrimaryIndexes,
+    join_indexes: JoinIndexes,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    rewrite::optimize(&plan, primary_indexes, join_indexes, state)
 }
 
 /// How many rows each node of an optimized plan is expected to give: a node, then its inputs from left to right, as

@@ -9,7 +9,7 @@ use amphora_exec::bynet::Packet;
 use amphora_exec::write::{Delivery, Routed, Router};
 use amphora_formats::{Chunk, Columns, DelimitedFormat, Header, RowError, Splitter, convert};
 use amphora_planner::RowFiller;
-use amphora_sql::{CopyColumns, CopyHeader, CopyOptions};
+use amphora_sql::{CopyColumns, CopyHeader, CopyOptions, Parsed};
 use amphora_txn::Route;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -19,7 +19,7 @@ use futures::{FutureExt, TryStreamExt, stream::FuturesOrdered};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::query_log::Running;
-use crate::run::Target;
+use crate::run::{Run, Target};
 use crate::watch::while_online;
 use crate::{Engine, Session, identity};
 
@@ -85,6 +85,7 @@ impl BatchLoad {
 }
 
 pub(crate) struct Load {
+    parsed: Arc<Parsed>,
     router: Arc<LoadRouter>,
     fields: SchemaRef,
     routing: FuturesOrdered<BoxFuture<'static, Result<Vec<Routed>>>>,
@@ -97,7 +98,7 @@ pub(crate) struct Load {
 impl Load {
     /// `delivery` is open to each of the `routes`, which are all the table's AMPs.
     pub fn new(
-        engine: Arc<Engine>,
+        run: &Run,
         target: Target,
         positions: Vec<usize>,
         filler: RowFiller,
@@ -108,8 +109,10 @@ impl Load {
         let fields: Vec<_> = positions.iter().map(|position| target.table.columns[*position].field()).collect();
         // Identities should follow the order of the input.
         let most_at_once = if target.generates_identities { 1 } else { 2 * Node::cores() };
+        let engine = run.engine.clone();
         let router = Router::new(target.write.clone(), engine.coordinator.uniqueness());
         Self {
+            parsed: run.parsed.clone(),
             router: Arc::new(LoadRouter { engine, target, positions, filler, router }),
             fields: Arc::new(Schema::new(fields)),
             routing: FuturesOrdered::new(),
@@ -152,12 +155,16 @@ impl Load {
     }
 
     async fn finish(mut self, session: &mut Session, mut running: Running) -> Result<u64> {
+        let parsed = self.parsed.clone();
         let ending = async {
             self.send_until(0).await?;
             let staged = while_online(&self.routes, self.delivery.finish()).await?;
-            session.work()?.end_statement(&self.router.target.write, staged.into_iter().collect()).await
+            session.work()?.end_statement(&self.router.target, staged.into_iter().collect()).await
         };
-        running.rows = running.step(ending).await?.inserted;
+        let written = running.step(ending).await?;
+        let rows = written.total.inserted;
+        let indexed = session.after_load(&parsed, written, &running.watch).await;
+        running.rows = running.note(indexed).map(|()| rows)?;
         Ok(running.rows)
     }
 }

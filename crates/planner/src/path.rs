@@ -150,7 +150,7 @@ impl TableAccess {
     }
 }
 
-fn by_owner<T>(
+pub(crate) fn by_owner<T>(
     items: impl Iterator<Item = T>,
     hash: impl Fn(&T) -> RowHash,
     map: &BucketMap,

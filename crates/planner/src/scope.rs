@@ -10,6 +10,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
 use parking_lot::Mutex;
 
+use crate::join_index::refuse_direct_use;
 use crate::{StoredTable, SystemView};
 
 /// The columns of the DBC view with a given name.
@@ -61,7 +62,7 @@ impl<'a> Planner<'a> {
     pub fn table(&self, name: &TableName) -> Result<Arc<TableDef>> {
         let (database, key) = (self.database_of(name), &name.name.key);
         if let Some(table) = self.catalog.table(database, key) {
-            return Ok(table.clone());
+            return refuse_direct_use(table).map(|()| table.clone());
         }
         if self.catalog.view(database, key).is_some()
             || database == SYSTEM_DATABASE && (self.system_schemas)(key).is_some()
@@ -89,15 +90,14 @@ impl<'a> Planner<'a> {
     }
 
     fn read_by(&self, view: &ViewDef) -> Result<Relations> {
-        let planner = Planner::new(
-            self.catalog,
-            &view.default_database,
-            self.state,
-            self.system_schemas,
-            Parameters::Values(&[]),
-        );
+        let planner = self.elsewhere(self.catalog, &view.default_database);
         planner.query(&amphora_sql::parse_query(&view.query)?.query)?;
         Ok(planner.take_relations())
+    }
+
+    /// A planner for a query that the catalog holds as text.
+    pub(crate) fn elsewhere<'e>(&'e self, catalog: &'e Catalog, database: &'e str) -> Planner<'e> {
+        Planner::new(catalog, database, self.state, self.system_schemas, Parameters::Values(&[]))
     }
 
     pub fn database_of<'n>(&'n self, name: &'n TableName) -> &'n str {
@@ -132,6 +132,7 @@ impl amphora_logical::Relations for Planner<'_> {
         };
         let mut found = self.found.lock();
         if let Some(def) = self.catalog.table(database, name) {
+            refuse_direct_use(def)?;
             let table = Arc::new(StoredTable::new(def.clone(), is_target));
             found.tables.push(table.clone());
             Ok(Relation::Table(table))

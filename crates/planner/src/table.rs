@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use amphora_core::partition::PartitionSet;
-use amphora_core::{ROW_ID_COLUMNS, Result, RowId, TableDef, Value, row_id_fields};
+use amphora_core::{AmpId, ROW_ID_COLUMNS, Result, RowId, TableDef, Value, row_id_fields};
+use amphora_exec::bynet::Sought;
 use amphora_exec::{PhysicalExpr, Plan, TableRead};
 use amphora_functions::to_error;
 use amphora_logical::PrimaryIndex;
@@ -13,6 +14,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{ColumnStatistics, DFSchema, DataFusionError, ScalarValue, Statistics, internal_err};
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
@@ -28,10 +30,21 @@ pub struct StoredTable {
     pub def: Arc<TableDef>,
     /// The table that a statement changes shows its row ids, ahead of its columns.
     pub(crate) is_target: bool,
+    /// None for the whole table.
+    pub(crate) portion: Option<Portion>,
     schema: SchemaRef,
     statistics: OnceLock<Arc<TableStatistics>>,
     /// The rows that the PE has found by way of unique secondary indexes.
     pub(crate) found: Mutex<BTreeMap<UniqueKeys, Vec<RowId>>>,
+}
+
+/// The part of a table that the upkeep of a join index reads.
+#[derive(Clone, Debug)]
+pub(crate) enum Portion {
+    /// By the PE, from these AMPs.
+    Fetched(Vec<(AmpId, Sought)>),
+    /// On every AMP.
+    InPlace(Sought),
 }
 
 impl StoredTable {
@@ -41,6 +54,7 @@ impl StoredTable {
         Self {
             def,
             is_target,
+            portion: None,
             schema: Arc::new(Schema::new(fields)),
             statistics: OnceLock::new(),
             found: Mutex::default(),
@@ -139,11 +153,24 @@ impl TableProvider for StoredTable {
 }
 
 pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let primary_index = |provider: &dyn TableProvider| {
-        let table = provider.downcast_ref::<StoredTable>()?;
-        Some(PrimaryIndex { columns: table.primary_index(), unique: table.def.primary_index.as_ref()?.unique })
-    };
-    amphora_logical::optimize(plan, &primary_index, state)
+    crate::optimize_with(plan, &[], state)
+}
+
+pub(crate) fn primary_index(provider: &dyn TableProvider) -> Option<PrimaryIndex> {
+    let table = provider.downcast_ref::<StoredTable>()?;
+    Some(PrimaryIndex { columns: table.primary_index(), unique: table.def.primary_index.as_ref()?.unique })
+}
+
+/// The stored tables of which a plan may read any row.
+pub fn scanned_tables(plan: &LogicalPlan) -> Result<Vec<Arc<StoredTable>>> {
+    let mut tables = Vec::new();
+    let visited = plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            tables.extend(StoredTable::of_scan(scan).filter(|table| table.portion.is_none()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    visited.map_err(to_error).map(|_| tables)
 }
 
 pub(crate) fn physical_expr(expr: &Expr, schema: &DFSchema, state: &SessionState) -> Result<PhysicalExpr> {

@@ -146,7 +146,10 @@ fn has_plain_links(mut chain: &Expr, connective: &BinaryOperator) -> bool {
 /// Whether the word just read may be an alias without AS.
 fn is_bare_alias(parser: &Parser) -> bool {
     let word = &parser.get_current_token().token;
-    !(is_reserved(word) || is_word(word, "NO") && is_word(&parser.peek_token_ref().token, "PRIMARY"))
+    let next = &parser.peek_token_ref().token;
+    let starts_index =
+        is_word(word, "NO") && is_word(next, "PRIMARY") || is_word(word, "INDEX") && *next == Token::LParen;
+    !(is_reserved(word) || starts_index)
 }
 
 macro_rules! supported {

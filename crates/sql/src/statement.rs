@@ -57,6 +57,11 @@ pub enum Statement {
         if_exists: bool,
         cascade: bool,
     },
+    CreateJoinIndex(Box<CreateJoinIndex>),
+    DropJoinIndex {
+        name: TableName,
+        if_exists: bool,
+    },
     /// RENAME TABLE, and ALTER TABLE ... RENAME TO. A `to` without a database stays in that of `from`.
     RenameTable {
         from: TableName,
@@ -450,6 +455,16 @@ pub enum StrandedRows {
     Refuse,
     Delete,
     InsertInto(TableName),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CreateJoinIndex {
+    pub name: TableName,
+    /// Source text, for [`crate::parse_query`].
+    pub query: String,
+    pub index: Option<IndexClause>,
+    pub secondary_indexes: Vec<IndexSpec>,
+    pub partitioning: Vec<PartitionLevel>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,9 +12,10 @@
 //! | Rows are sorted and staged | `writer`, `sort` |
 //! | The statement ends, and is checked | `statement`, `unique` |
 //! | The transaction prepares and commits | `protocol`, `state`, `records` |
-//! | Reads see it | `table`, `deletes`, `partitions`, `scan`, `index` |
+//! | Reads see it | `table`, `deletes`, `partitions`, `scan`, `index`, `changed` |
 //! | Small writes become segments, which merge | `upkeep`, `merge_lane`, `policy`, `merge` |
 
+mod changed;
 mod check;
 mod columns;
 mod deletes;
@@ -42,6 +43,7 @@ mod unique;
 mod upkeep;
 mod writer;
 
+pub use changed::Changed;
 pub use index::IndexSearch;
 pub use options::Options;
 pub use scan::{ColumnRange, Scan};

@@ -108,8 +108,15 @@ impl Shared {
             }
             state.version(storage, |when| when.is_staged_by(id), None)
         };
-        let rows = small::to_segment(&self.files, &version.rows, None)?;
-        let deletes = small::to_segment(&self.files, &version.deletes, None)?;
+        // This statement's writes stay apart from the rest, so that what it changed can still be read.
+        let mut spilled = Vec::new();
+        for marked in [number.0.checked_sub(1).map(StatementNo), Some(number)].into_iter().flatten() {
+            let is_among = |when| (when == When::Staged(id, number)) == (marked == number);
+            let part = version.clone().keeping_rows(is_among).keeping_deletes(is_among);
+            let rows = small::to_segment(&self.files, &part.rows, None)?;
+            let deletes = small::to_segment(&self.files, &part.deletes, None)?;
+            spilled.push((marked, Staging { files: rows.into_iter().chain(deletes).collect(), ..Staging::default() }));
+        }
         self.files.sync_names()?;
 
         let state = &mut *self.writing(epoch)?;
@@ -124,12 +131,7 @@ impl Shared {
         let table = state.tables.entry(storage).or_default();
         version.rows.iter().for_each(|row| table.rows.remove(row.id, id));
         version.deletes.iter().for_each(|delete| table.deletes.remove(delete.id, id));
-        state.add(
-            id,
-            number,
-            storage,
-            Staging { files: rows.into_iter().chain(deletes).collect(), ..Staging::default() },
-        );
+        spilled.into_iter().for_each(|(marked, files)| state.add(id, marked, storage, files));
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ use crate::segment::{Caching, Files};
 use crate::state::State;
 use crate::table::{Version, When};
 use crate::upkeep::{Lanes, Workers};
-use crate::{ColumnRange, IndexSearch, Options, Scan, TableStatistics, WriteContext, Writer};
+use crate::{Changed, ColumnRange, IndexSearch, Options, Scan, TableStatistics, WriteContext, Writer};
 
 const SCRATCH_FOLDER: &str = "scratch";
 
@@ -213,6 +213,34 @@ impl Store {
     ) -> Result<impl Iterator<Item = Result<()>> + Send + use<>> {
         let segments = self.version(view, layout.storage, Some(&[]))?.segments;
         Ok(segments.into_iter().map(move |part| part.segment.build_indexes(&layout)))
+    }
+
+    /// The rows that one of the reading transaction's statements inserted or deleted, in any partition.
+    pub fn changed(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        changed: Changed,
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+    ) -> Result<Scan> {
+        let (options, wanted) = (&self.shared.files.options, Wanted::list(columns, with_row_ids).into());
+        let (txn, _) = view.own.ok_or_else(|| Error::internal("changed rows were read outside a transaction"))?;
+        let (Changed::InsertedBy(statement) | Changed::DeletedBy(statement)) = changed;
+        let statement = When::Staged(txn, statement);
+        let written = self.shared.reading(view.epoch)?.version(storage, |when| when == statement, None);
+        let written = Version { kept: None, ..written };
+        let chunks = match changed {
+            Changed::InsertedBy(_) => {
+                written.keeping_deletes(|_| false).live(view.snapshot)?.scan(wanted, [].into(), options.block_rows)
+            }
+            Changed::DeletedBy(_) => {
+                let version = self.version(view, storage, written.deleted_hashes().as_deref())?;
+                let version = Version { kept: None, wanted: None, ..version };
+                coalesce(version.deleted_by(statement, view.snapshot, wanted, options.page_rows)?, options.block_rows)
+            }
+        };
+        Ok(Scan::new(chunks, columns, with_row_ids))
     }
 
     /// Any number of writers may serve one statement.

@@ -19,6 +19,7 @@ mod distribution;
 mod faults;
 mod harness;
 mod isolation;
+mod join_indexes;
 mod limits;
 mod loading;
 mod partitions;

@@ -13,11 +13,7 @@ use crate::harness::{Client, Cluster, SqlError, setting};
 
 /// The acceptance scripts that cannot finish, each with the feature whose refusal stops it.
 /// Everything before that must pass, and a script that gets further must leave this list.
-const STOPPED_BY: &[(&str, &str)] = &[
-    ("indexes.slt", "CREATE JOIN INDEX"),
-    ("primary_index.slt", "CASESPECIFIC"),
-    ("warehouse_day.slt", "SET QUERY_BAND"),
-];
+const STOPPED_BY: &[(&str, &str)] = &[("primary_index.slt", "CASESPECIFIC"), ("warehouse_day.slt", "SET QUERY_BAND")];
 
 #[async_trait]
 impl AsyncDB for Client {

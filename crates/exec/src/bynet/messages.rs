@@ -1,7 +1,7 @@
 //! What each call of the `Amp` service carries.
 
 use amphora_core::{BucketMap, Epoch, Layout, Result, RowHash, RowId, StorageId, StoredColumn};
-use amphora_storage::{IndexSearch, ReadView, Scan, Store};
+use amphora_storage::{Changed, IndexSearch, ReadView, Scan, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::{EncodedStage, Lane, QuerySpec, TableRead};
@@ -39,6 +39,7 @@ pub enum Sought {
     Hashes(Vec<RowHash>),
     Ids(Vec<RowId>),
     Marks(IndexSearch),
+    Changed(Changed),
 }
 
 impl Sought {
@@ -49,6 +50,7 @@ impl Sought {
             Self::Hashes(hashes) => store.lookup(view, storage, hashes, columns, with_row_ids),
             Self::Ids(ids) => store.fetch(view, storage, ids, columns, with_row_ids),
             Self::Marks(search) => store.search(view, storage, search, columns, with_row_ids),
+            Self::Changed(changed) => store.changed(view, storage, *changed, columns, with_row_ids),
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! 1. `raise` turns subqueries into joins, and `simplify` folds constants and splits conditions.
 //! 2. `push_down` moves conditions towards the tables, and strengthens the joins that they pass.
-//! 3. `prune` drops what nothing reads.
+//! 3. `prune` drops what nothing reads, and `cover` answers what it can from join indexes.
 //! 4. `join_order` orders the joins, and limits aggregates to the keys that can match.
 //! 5. `tune` picks cheaper ways to run single nodes.
 
@@ -18,18 +18,24 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 pub use prune::prune;
 
-use crate::PrimaryIndexes;
 use crate::plan::{Col, ColSet, Columns, Plan, lower};
 use crate::raise::Raiser;
+use crate::{JoinIndexes, PrimaryIndexes};
 
 /// What passes over a plan need: its columns, to which they may add, and the functions and settings.
 pub struct Context<'a> {
     pub columns: Columns,
     pub state: &'a SessionState,
+    pub join_indexes: JoinIndexes<'a>,
 }
 
-pub fn optimize(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<LogicalPlan> {
-    let (optimized, cols, columns) = run_passes(plan, primary_indexes, state)?;
+pub fn optimize(
+    plan: &LogicalPlan,
+    primary_indexes: PrimaryIndexes,
+    join_indexes: JoinIndexes,
+    state: &SessionState,
+) -> Result<LogicalPlan> {
+    let (optimized, cols, columns) = run_passes(plan, primary_indexes, join_indexes, state)?;
     let outputs: Vec<(Col, Column)> = cols.into_iter().zip(plan.schema().columns()).collect();
     lower(optimized, &outputs, &columns)
 }
@@ -37,15 +43,17 @@ pub fn optimize(plan: &LogicalPlan, primary_indexes: PrimaryIndexes, state: &Ses
 fn run_passes(
     plan: &LogicalPlan,
     primary_indexes: PrimaryIndexes,
+    join_indexes: JoinIndexes,
     state: &SessionState,
 ) -> Result<(Plan, Vec<Col>, Columns)> {
     let mut raiser = Raiser::new(primary_indexes);
     let (plan, cols) = raiser.raise(plan)?;
     let wanted: ColSet = cols.iter().copied().collect();
-    let mut context = Context { columns: raiser.columns, state };
+    let mut context = Context { columns: raiser.columns, state, join_indexes };
     let plan = context.simplify_plan(plan, primary_indexes)?;
     let plan = context.push_down(plan, Vec::new(), &[])?;
-    let plan = context.order_joins(prune(plan, &wanted))?;
+    let plan = context.use_join_indexes(prune(plan, &wanted), &wanted, primary_indexes)?;
+    let plan = context.order_joins(plan)?;
     let plan = context.tune(plan)?;
     Ok((plan, cols, context.columns))
 }

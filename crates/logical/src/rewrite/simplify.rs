@@ -16,10 +16,10 @@ use crate::plan::{Col, ColSet, Op, Plan, lower_subquery};
 impl Context<'_> {
     /// Simplifies every expression, and optimizes the subqueries in them.
     #[recursive]
-    pub(super) fn simplify_plan(&mut self, plan: Plan, primary_indexes: PrimaryIndexes) -> Result<Plan> {
+    pub fn simplify_plan(&mut self, plan: Plan, primary_indexes: PrimaryIndexes) -> Result<Plan> {
         let (mut op, inputs) = plan.map_inputs(|input| self.simplify_plan(input, primary_indexes))?.into_parts();
         for value in op.exprs_mut().into_iter().filter(|value| value.contains_scalar_subquery()) {
-            *value = optimize_subqueries(std::mem::take(value), primary_indexes, self.state)?;
+            *value = optimize_subqueries(std::mem::take(value), primary_indexes, self)?;
         }
         match &mut op {
             Op::Filter(conditions) | Op::Join(_, conditions) => {
@@ -107,10 +107,11 @@ fn null_to_false(condition: Expr) -> Expr {
     }
 }
 
-fn optimize_subqueries(value: Expr, primary_indexes: PrimaryIndexes, state: &SessionState) -> Result<Expr> {
+fn optimize_subqueries(value: Expr, primary_indexes: PrimaryIndexes, context: &Context) -> Result<Expr> {
     let optimized = value.transform_up(|node| {
         let Expr::ScalarSubquery(subquery) = &node else { return Ok(Transformed::no(node)) };
-        let (plan, cols, columns) = run_passes(&subquery.subquery, primary_indexes, state).map_err(from_error)?;
+        let (plan, cols, columns) =
+            run_passes(&subquery.subquery, primary_indexes, context.join_indexes, context.state).map_err(from_error)?;
         lower_subquery(plan, cols[0], &columns).map(Transformed::yes).map_err(from_error)
     });
     Ok(optimized.map_err(to_error)?.data)

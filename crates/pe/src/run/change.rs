@@ -29,7 +29,7 @@ use crate::watch::while_online;
 const SMALL_CHANGE_BYTES: usize = 1 << 20;
 
 /// What each AMP staged, and how many rows the statement's source gave.
-type Written = (Vec<(AmpId, RowCounts)>, u64);
+type Staged = (Vec<(AmpId, RowCounts)>, u64);
 
 impl Run {
     /// Gives the number of rows affected.
@@ -37,6 +37,8 @@ impl Run {
         let (planned, snapshot) = self.prepare(request).await?;
         let Purpose::Change(target) = &planned.purpose else { return Err(Error::internal("a change has no target")) };
         let locks_rows = planned.locks_rows(target)?;
+        let is_indexed = self.work.txn.catalog(&snapshot)?.join_indexes_on(target.table.id).next().is_some();
+        self.rules.commits &= !is_indexed;
         let (rows, are_reports) = match planned.source {
             Source::Plan(plan) if !locks_rows && !target.generates_identities => {
                 let placement = self.place(*plan, Some(&target.write), &snapshot, &mut Steps::default()).await?;
@@ -45,9 +47,12 @@ impl Run {
             }
             source => (self.read(source, snapshot.clone()).await?, false),
         };
-        let (staged, given) =
-            if are_reports { sum_reports(rows).await? } else { self.write(rows, target, locks_rows).await? };
-        let total = self.work.end_statement(&target.write, staged).await?;
+        let (staged, given) = self.stage(rows, are_reports, target, locks_rows).await?;
+        let written = self.work.end_statement(target, staged).await?;
+        if is_indexed && target.write.shape != Shape::FillIndex {
+            Box::pin(self.keep_join_indexes(&written)).await?;
+        }
+        let total = written.total;
         Ok(match target.write.shape {
             Shape::Insert => total.inserted,
             Shape::Delete | Shape::Update => total.deleted,
@@ -89,10 +94,20 @@ impl Run {
         for amp in target.table.map.amps() {
             routes.push(self.open_delivery(&mut delivery, amp, &target).await?);
         }
-        Ok(Product::Load(Box::new(Load::new(self.engine.clone(), target, positions, filler, delivery, routes, turn))))
+        Ok(Product::Load(Box::new(Load::new(self, target, positions, filler, delivery, routes, turn))))
     }
 
-    async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Written> {
+    pub(super) async fn stage(
+        &mut self,
+        rows: Batches,
+        are_reports: bool,
+        target: &Target,
+        locks_rows: bool,
+    ) -> Result<Staged> {
+        if are_reports { sum_reports(rows).await } else { self.write(rows, target, locks_rows).await }
+    }
+
+    async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Staged> {
         let router = Router::new(target.write.clone(), self.engine.coordinator.uniqueness());
         let (mut delivery, mut routes) = (Delivery::default(), Vec::new());
         let (mut unsent, mut given, mut bytes, mut locked) = (Vec::new(), 0, 0, 0);
@@ -184,7 +199,7 @@ impl Run {
     }
 }
 
-async fn sum_reports(reports: Batches) -> Result<Written> {
+async fn sum_reports(reports: Batches) -> Result<Staged> {
     let reports: Vec<_> = reports.try_collect().await?;
     let reports: Vec<_> = reports.iter().flat_map(WriteReport::from_batch).collect();
     let given = reports.iter().map(|report| report.routed).sum();

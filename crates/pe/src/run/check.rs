@@ -26,8 +26,12 @@ impl Run {
     /// One row for each table and AMP, or one for each problem there.
     pub(super) async fn check(&mut self, name: Option<&TableName>) -> Result<Product> {
         let (snapshot, catalog) = self.snapshot()?;
-        let tables = match name {
-            Some(name) => vec![self.planner(&catalog).table(name)?],
+        let tables: Vec<_> = match name {
+            Some(name) => {
+                let planner = self.planner(&catalog);
+                let table = planner.join_index(name).or_else(|_| planner.table(name))?;
+                [&table].into_iter().chain(catalog.join_indexes_on(table.id)).cloned().collect()
+            }
             None => catalog.tables().cloned().collect(),
         };
         let mut rows = Vec::new();
@@ -43,6 +47,11 @@ impl Run {
             if findings.iter().all(|found| found.problems.is_empty()) {
                 for (amp, rows) in self.misplaced_rows(&table, &snapshot, &catalog).await? {
                     findings[amp.index()].problems.push(format!("AMP {amp}: {rows} rows are in the wrong partition"));
+                }
+            }
+            if table.join_index.is_some() && findings.iter().all(|found| found.problems.is_empty()) {
+                for (amp, problem) in self.join_index_problems(&table, &snapshot, &catalog).await? {
+                    findings[amp.index()].problems.push(problem);
                 }
             }
             for (route, Findings { rows: count, problems }) in routes.iter().zip(findings) {

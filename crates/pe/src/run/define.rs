@@ -44,6 +44,15 @@ impl Run {
                 }
                 "DROP VIEW"
             }
+            Statement::CreateJoinIndex(create) => {
+                self.create_join_index(create).await?;
+                "CREATE INDEX"
+            }
+            Statement::DropJoinIndex { name, if_exists } => {
+                let dropped = self.drop_join_index(name).await;
+                self.unless_missing(dropped, *if_exists)?;
+                "DROP INDEX"
+            }
             Statement::RenameTable { from, to, if_exists } => {
                 self.rename_table(from, to, *if_exists).await?;
                 "ALTER TABLE"
@@ -73,7 +82,13 @@ impl Run {
 
     pub(super) async fn apply(&mut self, change: Change) -> Result<()> {
         self.work.changed_catalog = true;
-        self.work.txn.change_catalog(change, self.rules.lock_timeout).await
+        let redefined = match &change {
+            Change::AlterTable(table) => Some((table.id, self.catalog()?)),
+            Change::DropTable(table) => Some((*table, self.catalog()?)),
+            _ => None,
+        };
+        self.work.txn.change_catalog(change, self.rules.lock_timeout).await?;
+        redefined.map_or(Ok(()), |(table, before)| self.check_join_indexes_on(table, &before))
     }
 
     async fn create_database(&mut self, name: &Name, if_not_exists: bool) -> Result<()> {
@@ -94,7 +109,13 @@ impl Run {
             Some(database) if cascade => {
                 for relation in database.relations() {
                     match relation {
-                        Relation::Table(table) => self.apply(Change::DropTable(table.id)).await?,
+                        // A join index may have gone with its table.
+                        Relation::Table(table) if self.catalog()?.table_by_id(table.id).is_none() => {}
+                        Relation::Table(table) => {
+                            self.lock(LockTarget::Table(table.id), LockMode::Exclusive).await?;
+                            self.drop_join_indexes_on(table.id).await?;
+                            self.apply(Change::DropTable(table.id)).await?;
+                        }
                         Relation::View(view) => self.apply(dropping(view)).await?,
                     }
                 }
@@ -135,6 +156,7 @@ impl Run {
         let Some(table) = self.table_to_redefine(name, if_exists).await? else { return Ok(()) };
         if cascade {
             self.drop_views_over(&Relation::Table(table.clone())).await?;
+            self.drop_join_indexes_on(table.id).await?;
         }
         self.apply(Change::DropTable(table.id)).await
     }
@@ -202,6 +224,7 @@ impl Run {
 
     async fn truncate(&mut self, name: &TableName) -> Result<()> {
         let table = self.lock_table(name, |_| LockMode::Exclusive).await?;
+        self.empty_join_indexes_on(table.id).await?;
         let storage = self.engine.coordinator.fresh_storage_id().await?;
         let mut emptied = TableDef { storage, ..TableDef::clone(&table) };
         self.allot_storage(&mut emptied, true).await?;

@@ -14,6 +14,7 @@ use amphora_planner::{Planner, TableAccess};
 use amphora_sql::{self as sql, Isolation, Locking, TableName};
 use amphora_txn::{LockMode, LockTarget};
 
+use super::join_index::index_locks;
 use super::plan::{Planned, Request, Source, count_scans};
 use super::{Product, Purpose, Run, Target};
 use crate::system;
@@ -29,7 +30,7 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    fn on_table(table: &TableDef, mode: LockMode, nowait: bool) -> Self {
+    pub fn on_table(table: &TableDef, mode: LockMode, nowait: bool) -> Self {
         Self { target: LockTarget::Table(table.id), mode, nowait }
     }
 
@@ -82,7 +83,7 @@ fn mode_of(mode: sql::LockMode) -> Option<LockMode> {
 }
 
 impl Run {
-    /// In one order for all statements, and the strongest first where they share a target.
+    /// In one order for all statements: join indexes first, and the strongest first where they share a target.
     pub(super) fn locks_for(&self, request: Request, planned: &Planned, catalog: &Catalog) -> Result<Vec<Lock>> {
         let mut locks = Vec::new();
         let nowait = request.lockings().iter().any(|locking| locking.nowait);
@@ -140,7 +141,7 @@ impl Run {
         }
         locks.sort_by(|a, b| a.target.cmp(&b.target).then(b.mode.cmp(&a.mode)));
         locks.dedup();
-        Ok(locks)
+        Ok(index_locks(&locks, catalog).into_iter().chain(locks).collect())
     }
 
     pub(super) async fn take_locks(&mut self, locks: impl IntoIterator<Item = Lock>) -> Result<()> {
@@ -151,6 +152,14 @@ impl Run {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Also takes those that join indexes call for. If it says that any was missing, the catalog may have changed.
+    pub(super) async fn take_missing_locks(&mut self, locks: Vec<Lock>, catalog: &Catalog) -> Result<bool> {
+        let all = index_locks(&locks, catalog).into_iter().chain(locks);
+        let missing: Vec<_> = all.filter(|lock| !self.work.txn.holds(&lock.target, lock.mode)).collect();
+        let was_missing = !missing.is_empty();
+        self.take_locks(missing).await.map(|()| was_missing)
     }
 
     pub(super) async fn lock(&mut self, target: LockTarget, mode: LockMode) -> Result<()> {
@@ -166,11 +175,9 @@ impl Run {
         loop {
             let catalog = self.catalog()?;
             let table = self.planner(&catalog).table(name)?;
-            let target = LockTarget::Table(table.id);
-            if self.work.txn.holds(&target, mode(&table)) {
+            if !self.take_missing_locks(vec![Lock::on_table(&table, mode(&table), false)], &catalog).await? {
                 return Ok(table);
             }
-            self.lock(target, mode(&table)).await?;
         }
     }
 
@@ -190,11 +197,9 @@ impl Run {
                 let tables = self.planner(&catalog).tables_behind(name)?;
                 locks.extend(tables.iter().filter_map(|table| Some(Lock::on_table(table, mode_of(mode)?, nowait))));
             }
-            locks.retain(|lock| !self.work.txn.holds(&lock.target, lock.mode));
-            if locks.is_empty() {
+            if !self.take_missing_locks(locks, &catalog).await? {
                 return Ok(Product::done("LOCK TABLE"));
             }
-            self.take_locks(locks).await?;
         }
     }
 }

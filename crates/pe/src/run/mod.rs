@@ -6,6 +6,7 @@ mod define;
 mod explain;
 mod index;
 mod inspect;
+mod join_index;
 mod locks;
 mod partition;
 mod plan;
@@ -19,7 +20,6 @@ use amphora_catalog::Catalog;
 use amphora_core::commit::{RowCounts, Vote};
 use amphora_core::{AmpId, Code, Error, Result, StorageId};
 use amphora_exec::Batches;
-use amphora_exec::write::WritePlan;
 use amphora_logical::{Parameter, Parameters};
 use amphora_planner::Planner;
 use amphora_sql::{Isolation, Parsed, Statement};
@@ -33,6 +33,7 @@ use futures::{StreamExt, stream};
 pub(crate) use self::check::check_columns;
 pub(crate) use self::explain::explain_columns;
 pub(crate) use self::index::index_columns;
+pub(crate) use self::join_index::Written;
 use self::plan::Request;
 pub(crate) use self::plan::{Purpose, Target};
 use crate::load::Load;
@@ -64,18 +65,18 @@ impl Work {
         }
     }
 
-    /// Has the AMPs confirm what a statement staged in one table, and gives the total of its own rows.
-    pub async fn end_statement(&mut self, write: &WritePlan, staged: Vec<(AmpId, RowCounts)>) -> Result<RowCounts> {
-        let mut total = RowCounts::default();
+    /// Has the AMPs confirm what a statement staged in one table, and says what that was.
+    pub async fn end_statement(&mut self, target: &Target, staged: Vec<(AmpId, RowCounts)>) -> Result<Written> {
+        let (write, statement, mut total) = (&target.write, self.txn.begin_statement(), RowCounts::default());
         staged.iter().for_each(|(_, rows)| total += *rows);
         // Each row has exactly one entry in each unique index.
         let copies = 1 + write.unique_indexes.len() as u64;
         let total = RowCounts { inserted: total.inserted / copies, deleted: total.deleted / copies };
         *self.changed_rows.entry(write.layout.storage).or_default() += total.inserted.max(total.deleted);
         if self.vote.is_none() {
-            self.txn.end_statement(staged).await?;
+            self.txn.end_statement(staged.iter().copied()).await?;
         }
-        Ok(total)
+        Ok(Written { table: target.table.id, statement, staged, total })
     }
 
     pub async fn commit(self, engine: &Engine) -> Result<()> {
@@ -160,6 +161,11 @@ impl Run {
         self.planning.state.execution_props_mut().query_execution_start_time = Some(self.work.start);
         let (watch, parsed) = (self.watch.clone(), self.parsed.clone());
         watch.guard(self.dispatch(&parsed.statement)).await
+    }
+
+    /// The rest of a load, once its rows are staged.
+    pub async fn after_load(&mut self, written: &Written) -> Result<Product> {
+        self.watch.clone().guard(self.keep_join_indexes(written)).await.map(|()| Product::done("COPY"))
     }
 
     async fn dispatch(&mut self, statement: &Statement) -> Result<Product> {

@@ -36,7 +36,8 @@ impl Run {
         }
         let target = Target { table: alter.table.clone(), alias: None };
         // Index entries would outlive rows that merely went with their partition.
-        let has_dependents = table.unique_indexes().next().is_some() && alter.stranded != StrandedRows::Refuse;
+        let is_indexed = table.unique_indexes().next().is_some() || catalog.join_indexes_on(table.id).next().is_some();
+        let has_dependents = is_indexed && alter.stranded != StrandedRows::Refuse;
         if let filter @ Some(_) = change.stranded_filter()?.filter(|_| has_dependents) {
             let rows = Delete { target: target.clone(), using: Vec::new(), filter, locks: Vec::new() };
             self.change(Request::Delete(&rows)).await?;

@@ -7,7 +7,9 @@ use amphora_core::{Result, TableDef};
 use amphora_exec::write::WritePlan;
 use amphora_functions::to_error;
 use amphora_logical::Parameters;
-use amphora_planner::{ChangePlan, ChangeRows, DirectPlan, Planner, Relations, TableAccess, accesses, optimize};
+use amphora_planner::{
+    ChangePlan, ChangeRows, DirectPlan, Planner, Relations, TableAccess, accesses, optimize, optimize_with,
+};
 use amphora_sql::{Delete, Insert, Locking, Merge, Select, Statement, TableName, Update};
 use amphora_txn::Snapshot;
 use arrow::array::RecordBatch;
@@ -134,7 +136,8 @@ impl Run {
         }
         let planner = self.planner(catalog);
         let (rows, purpose) = request.bind(&planner)?;
-        let relations = planner.take_relations();
+        let mut relations = planner.take_relations();
+        let indexes = planner.join_indexes_within(&mut relations.tables)?;
         let bound = match rows {
             ChangeRows::Query(bound) => bound,
             ChangeRows::Ready(rows) => {
@@ -143,11 +146,15 @@ impl Run {
         };
         let may_search =
             relations.tables.iter().any(|table| table.def.indexes.iter().any(|index| index.storage().is_none()));
-        if is_explained || may_search || count_scans(&bound)? > 1 {
+        if is_explained || may_search || !indexes.is_empty() || count_scans(&bound)? > 1 {
             self.supply_statistics(&relations.tables, snapshot).await;
         }
-        let plan = optimize(bound, &self.planning.state)?;
-        Ok(Planned { accesses: accesses(&plan)?, source: Source::Plan(Box::new(plan)), purpose, relations })
+        let state = &self.planning.state;
+        let indexed = (!indexes.is_empty()).then(|| optimize_with(bound.clone(), &indexes, state)).transpose()?;
+        // A statement locks the tables that it names, whatever it reads in their place.
+        let plan = optimize(bound, state)?;
+        let (accesses, plan) = (accesses(&plan)?, indexed.unwrap_or(plan));
+        Ok(Planned { accesses, source: Source::Plan(Box::new(plan)), purpose, relations })
     }
 
     fn cached(&mut self, request: Request, catalog: &Catalog) -> Option<Cached> {

@@ -17,7 +17,7 @@ pub use self::transaction::TransactionStatus;
 use crate::load::copy_format;
 use crate::query_log::Running;
 use crate::registry::Entry;
-use crate::run::{Planning, Product, Rules, Run, Work};
+use crate::run::{Planning, Product, Rules, Run, Work, Written};
 use crate::settings::Settings;
 use crate::watch::Watch;
 use crate::{BatchLoad, CopyIn, CopyOut, Engine, Notice, Outcome, Rows, SessionControl};
@@ -162,17 +162,27 @@ impl Session {
                 self.engine.sessions.control(*id)?.cancel();
                 "CANCEL SESSION"
             }
-            _ => return self.run(parsed, parameters, last && self.block == Block::Implicit, watch).await,
+            _ => return self.run(parsed, parameters, last && self.block == Block::Implicit, watch, None).await,
         };
         Ok(Product::done(tag))
     }
 
+    /// Brings up to date the join indexes of a table that has been loaded.
+    pub(crate) async fn after_load(&mut self, parsed: &Arc<Parsed>, loaded: Written, watch: &Watch) -> Result<()> {
+        if self.catalog()?.join_indexes_on(loaded.table).next().is_some() {
+            self.run(parsed, &[], false, watch, Some(loaded)).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs a statement, or the rest of one that has `loaded` its rows.
     async fn run(
         &mut self,
         parsed: &Arc<Parsed>,
         parameters: &[Parameter],
         commits: bool,
         watch: &Watch,
+        loaded: Option<Written>,
     ) -> Result<Product> {
         let rules = Rules {
             database: self.settings.get("search_path").to_owned(),
@@ -188,7 +198,10 @@ impl Session {
         let mut run =
             Run { engine, parsed, parameters, rules, watch: watch.clone(), work, planning, notices: Vec::new() };
         let running = Box::pin(async move {
-            let product = run.statement().await;
+            let product = match loaded {
+                Some(loaded) => Box::pin(run.after_load(&loaded)).await,
+                None => run.statement().await,
+            };
             Ok((run, product))
         });
         let (run, product) = if is_brief { running.await? } else { self.engine.node.compute(running).await? };

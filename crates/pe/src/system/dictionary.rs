@@ -1,10 +1,13 @@
 //! The views of what is defined and stored, with Teradata's names and codes.
 
 use amphora_catalog::{Database, Relation};
-use amphora_core::{IndexKind, UniqueOrigin};
+use amphora_core::{IndexKind, TableDef, UniqueOrigin};
 
 use super::Kind::Name;
 use super::{BIGINT, Facts, INTEGER, Kind, Row, TEXT, View, row};
+
+/// Above the number of any other index.
+const FIRST_JOIN_INDEX: u16 = 1001;
 
 const TABLES: &[(&str, Kind)] = &[("databasename", Name), ("tablename", Name), ("tablekind", TEXT)];
 const INDEX_COLUMNS: &[(&str, Kind)] = &[
@@ -34,6 +37,7 @@ fn databases(facts: &Facts) -> Vec<Row> {
 fn tables(facts: &Facts) -> Vec<Row> {
     let describe = |relation: &Relation| {
         let kind = match relation {
+            Relation::Table(table) if table.join_index.is_some() => "I",
             Relation::Table(table) if table.primary_index.is_some() => "T",
             Relation::Table(_) => "O",
             Relation::View(_) => "V",
@@ -66,6 +70,19 @@ fn index_columns(facts: &Facts) -> Vec<Row> {
                     position
                 ]);
             }
+        }
+    }
+    rows.extend(facts.catalog.tables().flat_map(|table| join_index_columns(facts, table)));
+    rows
+}
+
+/// A join index is listed under each of its tables, with the columns that its query selects.
+fn join_index_columns(facts: &Facts, table: &TableDef) -> Vec<Row> {
+    let (database, mut rows) = (&*table.database.declared, Vec::new());
+    for (number, index) in (FIRST_JOIN_INDEX..).zip(facts.catalog.join_indexes_on(table.id)) {
+        let columns = index.columns.iter().map(|column| &*column.name.declared).filter(|name| !name.starts_with('$'));
+        for (position, column) in (1..).zip(columns) {
+            rows.push(row![database, &*table.name.declared, number, "J", "N", &*index.name.declared, column, position]);
         }
     }
     rows

@@ -31,6 +31,7 @@ impl Planner<'_> {
             primary_index: None,
             partitioning: None,
             is_set: false,
+            join_index: None,
             checks: Vec::new(),
             indexes: Vec::new(),
         };

@@ -46,6 +46,10 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
+    pub fn share(&self) -> f64 {
+        self.count as f64 / self.total.max(1) as f64
+    }
+
     pub fn describe(&self) -> String {
         format!("We read {} of {} partitions.", self.count, self.total)
     }

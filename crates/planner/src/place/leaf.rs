@@ -19,6 +19,7 @@ use super::{Placer, Rows};
 use crate::explain::about_rows;
 use crate::partition::{Constants, Eliminator};
 use crate::path::{Search, Way, best_search};
+use crate::table::Portion;
 use crate::{StoredTable, SystemView, TableAccess, access};
 
 impl Placer<'_> {
@@ -40,6 +41,17 @@ impl Placer<'_> {
             found.into_iter().for_each(|ids| access.set_found(ids));
         }
         let (source, site, spread, step) = match access.lookup(&read)? {
+            _ if let Some(portion) = &table.portion => {
+                let step =
+                    self.steps.add(|| format!("We read the rows of {} that a change concerns.", def.qualified_name()));
+                match portion {
+                    Portion::Fetched(calls) => {
+                        self.looked_up.extend(calls.iter().map(|(amp, _)| amp));
+                        (Source::Lookup(Lookup { table: read, calls: calls.clone() }), Site::Pe, None, step)
+                    }
+                    Portion::InPlace(sought) => (Source::Search(read, sought.clone()), Site::Amps, None, step),
+                }
+            }
             Some(lookup) => {
                 self.looked_up.extend(lookup.calls.iter().map(|(amp, _)| amp));
                 let step = self.steps.add(|| describe_lookup(&access, &lookup));
@@ -64,6 +76,9 @@ impl Placer<'_> {
         // The entries of a unique index name their rows' partitions.
         if let Some(selection) = selection.filter(|_| access.unique_keys.is_none()) {
             self.steps.extend(step, || selection.describe());
+        }
+        if def.join_index.is_some() {
+            self.steps.extend(step, || format!("This answers for its tables, by way of index {}.", def.name));
         }
         let schema = Arc::new(table.schema().project(&fetched)?);
         let mut plan: Plan = Arc::new(SourceExec::new(source, schema.clone(), None));

@@ -13,6 +13,9 @@ impl Parser<'_> {
         if self.eat_any(&["DATABASE", "SCHEMA"]) {
             return self.create_database();
         }
+        if self.eat("JOIN INDEX") {
+            return self.create_join_index();
+        }
         if self.at_index() {
             return self.create_index();
         }
@@ -55,6 +58,9 @@ impl Parser<'_> {
         if self.eat_any(&["DATABASE", "SCHEMA"]) {
             let if_exists = self.eat("IF EXISTS");
             return Ok(Statement::DropDatabase { names: self.list(Self::name)?, if_exists, cascade: self.cascade() });
+        }
+        if self.eat("JOIN INDEX") {
+            return self.drop_join_index();
         }
         if self.eat("INDEX") {
             return self.drop_index();

@@ -9,6 +9,7 @@ mod copy;
 mod ddl;
 mod dml;
 mod index;
+mod join_index;
 mod partition;
 mod query;
 mod refusals;

@@ -113,7 +113,11 @@ impl Parser<'_> {
         self.choose(&[("WITH DATA", true), ("WITH NO DATA", false)])
     }
 
-    fn index_clause(&mut self, index: &mut Option<IndexClause>, secondary: &mut Vec<IndexSpec>) -> Result<()> {
+    pub(super) fn index_clause(
+        &mut self,
+        index: &mut Option<IndexClause>,
+        secondary: &mut Vec<IndexSpec>,
+    ) -> Result<()> {
         loop {
             let start = self.index();
             let clause = if self.eat("NO PRIMARY INDEX") {

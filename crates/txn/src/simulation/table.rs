@@ -43,6 +43,7 @@ pub fn definition(id: TableId, storage: StorageId, map: BucketMap, is_indexed: b
         primary_index: Some(PrimaryIndex { name: None, columns: vec![ColumnId(0)], unique: true }),
         partitioning: None,
         is_set: false,
+        join_index: None,
         checks: Vec::new(),
         indexes: Vec::from_iter(is_indexed.then_some(index)),
     }
