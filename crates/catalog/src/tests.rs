@@ -18,6 +18,7 @@ fn table(id: u64, database: &str, name: &str) -> Arc<TableDef> {
         join_index: None,
         checks: Vec::new(),
         indexes: Vec::new(),
+        hive_format: None,
     })
 }
 

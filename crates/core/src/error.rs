@@ -37,6 +37,7 @@ codes! {
     UndefinedColumn = "42703" / 5628,
     UndefinedFunction = "42883",
     UndefinedObject = "42704",
+    UndefinedFile = "58P01",
     UndefinedIndex = "42704" / 3526,
     UndefinedParameter = "42P02",
     AmbiguousColumn = "42702" / 3809,

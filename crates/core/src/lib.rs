@@ -3,6 +3,7 @@
 pub mod commit;
 mod error;
 mod hash_map;
+mod hive;
 mod ids;
 mod index;
 mod layout;
@@ -15,6 +16,7 @@ mod value;
 
 pub use error::{Code, Error, ErrorReport, Result};
 pub use hash_map::{BucketMap, MAX_AMPS};
+pub use hive::HiveFormat;
 pub use ids::{AmpId, ClusterId, ColumnId, Epoch, StatementNo, StorageId, TableId, Timestamp, TxnId};
 pub use index::{IndexKind, MAX_SECONDARY_INDEXES, SecondaryIndex, UniqueOrigin};
 pub use layout::{Layout, StoredColumn, Uniqueness};

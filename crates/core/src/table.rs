@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::partition::Partitioning;
 use crate::{
-    BucketMap, ColumnId, Layout, SecondaryIndex, SqlType, StorageId, StoredColumn, TableId, Uniqueness, Value,
+    BucketMap, ColumnId, HiveFormat, Layout, SecondaryIndex, SqlType, StorageId, StoredColumn, TableId, Uniqueness,
+    Value,
 };
 
 pub const DEFAULT_DATABASE: &str = "public";
@@ -57,6 +58,8 @@ pub struct TableDef {
     pub join_index: Option<JoinIndexQuery>,
     pub checks: Vec<Check>,
     pub indexes: Vec<SecondaryIndex>,
+    /// Only if it was defined in Hive's manner.
+    pub hive_format: Option<HiveFormat>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,10 +7,12 @@
 //! | write values as text | [`TextEncoder`], [`to_text`] |
 //! | read COPY's text and CSV | [`Splitter`], then [`Chunk::parse`] on any thread |
 //! | write them | [`RowEncoder`] |
+//! | read and write Hive's text | [`HiveSplitter`], [`hive_lines`] |
 //! | read a user's file | [`decode_text`], [`ParquetReader`] |
 
 mod decode;
 mod delimited;
+mod hive;
 mod parquet_file;
 mod values;
 
@@ -19,6 +21,7 @@ pub use delimited::{
     Chunk, ChunkParser, Columns, CopyOptions, DelimitedFormat, EncodedRows, Header, MAX_RECORD_BYTES, RowEncoder,
     Splitter,
 };
+pub use hive::{Forgiven, HiveChunk, HiveSplitter, hive_lines};
 pub use parquet_file::ParquetReader;
 pub use values::{
     RowError, TextEncoder, can_convert, cast, conform, convert, parse_array, parse_interval, parse_intervals,

@@ -15,12 +15,14 @@ use async_trait::async_trait;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use tokio::sync::Semaphore;
 
+use crate::file_area::FileArea;
 use crate::query_log::QueryLog;
 use crate::registry::Registry;
 use crate::statistics::Statistics;
 use crate::{ClientInfo, Session};
 
 const SCRATCH_FOLDER: &str = "scratch";
+const FILE_AREA_FOLDER: &str = "files";
 
 pub struct EngineOptions {
     pub data_dir: PathBuf,
@@ -36,6 +38,7 @@ pub struct Engine {
     pub(crate) coordinator: Coordinator,
     pub(crate) node: Arc<Node>,
     pub(crate) state: SessionState,
+    pub(crate) files: Arc<FileArea>,
     pub(crate) sessions: Registry,
     pub(crate) log: QueryLog,
     pub(crate) statistics: Statistics,
@@ -52,9 +55,10 @@ impl Engine {
         let EngineOptions { data_dir, amps, secret, query_memory_bytes, heavy_statements } = options;
         let link = Arc::new(Link(Bynet::new(secret.as_deref())));
         let disk = Disk::real(&data_dir)?;
-        let scratch_dir = disk.path_of(SCRATCH_FOLDER);
+        let (scratch_dir, files_dir) = (disk.path_of(SCRATCH_FOLDER), disk.path_of(FILE_AREA_FOLDER));
         let coordinator = Coordinator::open(disk, &amps, link, Options::default()).await?;
         empty_folder(&scratch_dir)?;
+        let files = Arc::new(FileArea::open(files_dir, scratch_dir.clone())?);
         let node = Node::new(NodeOptions { secret, query_memory_bytes, scratch_dir }, None)?;
         let mut state = node.session_state().clone();
         for function in hash_functions(coordinator.map().clone()) {
@@ -65,6 +69,7 @@ impl Engine {
             coordinator,
             node,
             state,
+            files,
             sessions: Registry::default(),
             log: QueryLog::default(),
             statistics: Statistics::default(),

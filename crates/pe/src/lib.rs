@@ -11,6 +11,7 @@
 //! Those steps can be stopped at any point, which rolls the transaction back. A commit cannot.
 
 mod engine;
+mod file_area;
 mod identity;
 mod load;
 mod outcome;

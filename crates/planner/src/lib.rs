@@ -10,6 +10,7 @@ mod change;
 mod define;
 mod direct;
 mod explain;
+mod index_table;
 mod join_index;
 mod partition;
 mod path;

@@ -67,12 +67,12 @@ pub fn accesses(plan: &LogicalPlan) -> Result<Vec<TableAccess>> {
     let (mut scans, mut filtered) = (Vec::new(), HashMap::new());
     let visited = plan.apply_with_subqueries(|node| {
         match node {
-            // As in placement, a filter right above a scan speaks for it.
+            // As in placement, a filter right above a scan adds to what that was told.
             LogicalPlan::Filter(filter) if matches!(*filter.input, LogicalPlan::TableScan(_)) => {
-                filtered.insert(Arc::as_ptr(&filter.input), vec![filter.predicate.clone()]);
+                filtered.insert(Arc::as_ptr(&filter.input), filter.predicate.clone());
             }
             LogicalPlan::TableScan(scan) => {
-                let filters = filtered.remove(&std::ptr::from_ref(node)).unwrap_or_else(|| scan.filters.clone());
+                let filters = scan.filters.iter().cloned().chain(filtered.remove(&std::ptr::from_ref(node))).collect();
                 scans.extend(StoredTable::of_scan(scan).map(|table| (table, filters)));
             }
             _ => {}

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use parking_lot::Mutex;
 
 use crate::join_index::refuse_direct_use;
-use crate::{StoredTable, SystemView};
+use crate::{StoredTable, SystemView, index_table};
 
 /// The columns of the DBC view with a given name.
 pub type SystemSchemas = fn(&str) -> Option<SchemaRef>;
@@ -68,6 +68,9 @@ impl<'a> Planner<'a> {
             || database == SYSTEM_DATABASE && (self.system_schemas)(key).is_some()
         {
             return Err(Error::new(Code::WrongObjectType, format!("\"{name}\" is a view, not a table")));
+        }
+        if index_table::view(self.catalog, database, key).is_some() {
+            return Err(Error::new(Code::WrongObjectType, format!("\"{name}\" is an index, which can only be read")));
         }
         Err(self.missing(database, &name.to_string()))
     }
@@ -131,14 +134,18 @@ impl amphora_logical::Relations for Planner<'_> {
             _ => return Err(Error::new(Code::Syntax, format!("improper qualified name: {}", parts.join(".")))),
         };
         let mut found = self.found.lock();
-        if let Some(def) = self.catalog.table(database, name) {
-            refuse_direct_use(def)?;
-            let table = Arc::new(StoredTable::new(def.clone(), is_target));
+        if let Some(def) =
+            self.catalog.table(database, name).cloned().or_else(|| index_table::rows(self.catalog, database, name))
+        {
+            refuse_direct_use(&def)?;
+            let table = Arc::new(StoredTable::new(def, is_target));
             found.tables.push(table.clone());
             Ok(Relation::Table(table))
         } else if let Some(view) = self.catalog.view(database, name) {
             found.views.push(view.clone());
             Ok(Relation::View(view.clone()))
+        } else if let Some(view) = index_table::view(self.catalog, database, name) {
+            Ok(Relation::View(view))
         } else if let Some(schema) = (self.system_schemas)(name).filter(|_| database == SYSTEM_DATABASE) {
             let view = Arc::new(SystemView::new(name, schema));
             found.system_views.push(view.clone());

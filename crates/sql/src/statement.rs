@@ -7,7 +7,7 @@
 
 use std::fmt;
 
-use amphora_core::{Check, Identity, Name, SqlType, UniqueOrigin};
+use amphora_core::{Check, HiveFormat, Identity, Name, SqlType, UniqueOrigin};
 use sqlparser::ast::{Expr, Query, TableFactor, TableWithJoins};
 
 use crate::RangeList;
@@ -30,6 +30,13 @@ pub enum Statement {
     Merge(Box<Merge>),
     CopyFrom(CopyFrom),
     CopyTo(CopyTo),
+    LoadData(LoadData),
+    /// Hive's INSERT OVERWRITE DIRECTORY.
+    WriteDirectory {
+        path: String,
+        format: HiveFormat,
+        source: Select,
+    },
     /// Holds a query, INSERT, UPDATE, upsert, DELETE or MERGE.
     Explain {
         analyze: bool,
@@ -115,6 +122,10 @@ pub enum Statement {
         name: String,
         value: Option<String>,
         local: bool,
+    },
+    /// One of Hive's or MapReduce's settings, none of which has any bearing here.
+    SetHive {
+        name: String,
     },
     ResetAll,
     /// `name` is in lower case; SHOW TRANSACTION ISOLATION LEVEL shows `transaction_isolation`.
@@ -287,6 +298,16 @@ pub struct CopyFrom {
     pub options: CopyOptions,
 }
 
+/// Hive's LOAD DATA.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadData {
+    pub path: String,
+    /// The path is on the client's machine, and the client sends the text.
+    pub is_local: bool,
+    pub overwrites: bool,
+    pub table: TableName,
+}
+
 /// COPY ... TO STDOUT. The form with a table arrives as the query that selects its columns.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CopyTo {
@@ -341,6 +362,9 @@ pub struct CreateTable {
     pub secondary_indexes: Vec<IndexSpec>,
     /// Empty without PARTITION BY.
     pub partitioning: Vec<PartitionLevel>,
+    pub hive_format: Option<HiveFormat>,
+    /// AS is followed by a query with no brackets and no WITH DATA, as Hive writes it.
+    pub has_bare_query: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use amphora_core::{Code, Error, Result};
+use amphora_core::{Code, DEFAULT_DATABASE, Error, Result};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
@@ -136,6 +136,9 @@ impl<'a> Reader<'a> {
                     last.token = self.word(&self.source.0[last_bytes.clone()], None, last_bytes.start)?;
                     return Ok(());
                 }
+                word if token == Token::Period && is_word(word, "DEFAULT") => {
+                    last.token = Token::make_word(DEFAULT_DATABASE, None)
+                }
                 // Left alone, the operator would pass for an alias.
                 before if is_word(&token, "ISNULL") && *before != Token::Period && !is_word(before, "AS") => {
                     return Err(self
@@ -163,8 +166,14 @@ impl<'a> Reader<'a> {
         let inside = |opening: usize| &text[opening..text.len() - 1];
         Ok(match kind {
             Kind::Word => self.word(text, None, bytes.start)?,
-            Kind::QuotedName if text.starts_with('`') => return refuse("quoting with backticks"),
             Kind::QuotedName if text.len() == 2 => return Err(invalid("zero-length delimited identifier")),
+            // Hive's names ignore letter case, even in quotes.
+            Kind::QuotedName if text.starts_with('`') => match inside(1).replace("``", "`").to_ascii_lowercase() {
+                name if name == "default" && self.source.0[bytes.end..].starts_with('.') => {
+                    Token::make_word(DEFAULT_DATABASE, None)
+                }
+                name => self.word(&name, Some('"'), bytes.start)?,
+            },
             Kind::QuotedName => self.word(&inside(1).replace("\"\"", "\""), Some('"'), bytes.start)?,
             Kind::Number => Token::Number(text.to_owned(), false),
             Kind::Parameter => Token::Placeholder(text.to_owned()),

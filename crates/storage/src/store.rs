@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use amphora_core::commit::{Reply, Request, Vote, stale_epoch};
 use amphora_core::partition::PartitionSet;
 use amphora_core::{
-    AmpId, BucketMap, Code, Epoch, Error, Layout, Result, RowHash, RowId, StatementNo, StorageId, StoredColumn,
-    Timestamp, TxnId,
+    AmpId, BucketMap, Code, ColumnId, Epoch, Error, Layout, Result, RowHash, RowId, StatementNo, StorageId,
+    StoredColumn, Timestamp, TxnId,
 };
 use amphora_disk::{DataDir, Disk, Kv, Role};
 use arrow::array::RecordBatch;
@@ -21,7 +21,7 @@ use crate::check::Check;
 use crate::columns::Wanted;
 use crate::partitions::Partitions;
 use crate::records::Records;
-use crate::scan::coalesce;
+use crate::scan::{Live, coalesce};
 use crate::segment::{Caching, Files};
 use crate::state::State;
 use crate::table::{Version, When};
@@ -149,7 +149,7 @@ impl Store {
         with_row_ids: bool,
         ranges: &[ColumnRange],
     ) -> Result<Scan> {
-        let live = self.version(view, storage, None)?.live(view.snapshot)?;
+        let live = self.live(view, storage, None, columns)?;
         let wanted = Wanted::list(columns, with_row_ids).into();
         Ok(Scan::new(live.scan(wanted, ranges.into(), self.shared.files.options.block_rows), columns, with_row_ids))
     }
@@ -167,7 +167,7 @@ impl Store {
         let mut hashes: Vec<_> = hashes.iter().map(|hash| hash.0).collect();
         hashes.sort_unstable();
         hashes.dedup();
-        let live = self.version(view, storage, Some(&hashes))?.live(view.snapshot)?;
+        let live = self.live(view, storage, Some(&hashes), columns)?;
         let wanted = Wanted::list(columns, with_row_ids).into();
         let chunks = live.matching(hashes.into(), wanted, Caching::Use, options.page_rows);
         Ok(Scan::new(coalesce(chunks, options.block_rows), columns, with_row_ids))
@@ -185,7 +185,7 @@ impl Store {
         let options = &self.shared.files.options;
         let hashes = Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|id| id.hash.0)));
         let ids = Vec::from_iter(BTreeSet::from_iter(ids.iter().copied()));
-        let live = self.version(view, storage, Some(&hashes))?.live(view.snapshot)?;
+        let live = self.live(view, storage, Some(&hashes), columns)?;
         let chunks = live.with_ids(ids, Wanted::list(columns, with_row_ids).into(), options.page_rows)?;
         Ok(Scan::new(coalesce(chunks, options.block_rows), columns, with_row_ids))
     }
@@ -200,7 +200,7 @@ impl Store {
         with_row_ids: bool,
     ) -> Result<Scan> {
         let block_rows = self.shared.files.options.block_rows;
-        let live = self.version(view, storage, None)?.live(view.snapshot)?;
+        let live = self.live(view, storage, None, columns)?;
         let chunks = live.search(Arc::new(search.clone()), Wanted::list(columns, with_row_ids).into(), block_rows);
         Ok(Scan::new(coalesce(chunks, block_rows), columns, with_row_ids))
     }
@@ -288,6 +288,20 @@ impl Store {
     pub fn upkeep(&self) -> Result<bool> {
         let (flushing, merging) = (self.shared.flush_round(), self.shared.merge_round());
         Ok(flushing? | merging?)
+    }
+
+    fn live(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        hashes: Option<&[u32]>,
+        columns: &[StoredColumn],
+    ) -> Result<Live> {
+        // A row has no place to tell until it is in a segment.
+        if columns.iter().any(|column| [ColumnId::SEGMENT, ColumnId::POSITION].contains(&column.id)) {
+            self.shared.flush_now(storage)?;
+        }
+        self.version(view, storage, hashes)?.live(view.snapshot)
     }
 
     fn version(&self, view: ReadView, storage: StorageId, hashes: Option<&[u32]>) -> Result<Version> {

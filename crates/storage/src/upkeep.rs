@@ -101,6 +101,13 @@ impl Shared {
         self.clear_merge_backlog(storage)
     }
 
+    /// Makes a segment of a table's committed small writes, if it has any.
+    pub fn flush_now(&self, storage: StorageId) -> Result<()> {
+        let _lane = self.lanes.flush.lock();
+        let holds_rows = self.state.read().tables.get(&storage).is_some_and(|table| table.held.rows > 0);
+        if holds_rows { self.flush(storage) } else { Ok(()) }
+    }
+
     fn flush(&self, storage: StorageId) -> Result<()> {
         let (version, flushed) = {
             let state = self.state.read();

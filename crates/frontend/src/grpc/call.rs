@@ -158,8 +158,7 @@ impl Call<'_> {
             };
             self.lifeline.step(copy.push(bytes), self.outbox.closed()).await?;
         }
-        let rows = self.lifeline.statement(copy.finish(&mut self.session), self.outbox.closed()).await?;
-        Ok(format!("COPY {rows}"))
+        self.lifeline.statement(copy.finish(&mut self.session), self.outbox.closed()).await
     }
 
     async fn load(&mut self, request: v1::Load) -> Result<()> {

@@ -32,8 +32,7 @@ impl Connection<'_> {
                 }
             }
         }
-        let rows = self.lifeline.statement(copy.finish(&mut self.session), self.inbox.closed()).await?;
-        Ok(format!("COPY {rows}"))
+        self.lifeline.statement(copy.finish(&mut self.session), self.inbox.closed()).await
     }
 
     pub(super) async fn copy_out(&mut self, mut copy: CopyOut) -> Result<String> {

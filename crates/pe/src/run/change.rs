@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use amphora_core::commit::RowCounts;
-use amphora_core::{AmpId, Code, Error, ROW_ID_COLUMNS, Result};
+use amphora_core::{AmpId, Code, Error, Name, ROW_ID_COLUMNS, Result};
 use amphora_exec::Batches;
 use amphora_exec::write::{
     Change, ChangeKind, Delivery, Repeats, Routed, Router, Shape, WriteHeader, WriteReport, deliver_at_once,
 };
 use amphora_planner::Steps;
-use amphora_sql::{CopyFrom, Upsert};
+use amphora_sql::{TableName, Upsert};
 use amphora_txn::{LockMode, LockTarget, Route};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
@@ -80,12 +80,12 @@ impl Run {
         Ok(())
     }
 
-    pub(super) async fn begin_load(&mut self, copy: &CopyFrom) -> Result<Product> {
-        let table = self.lock_table(&copy.table, |table| table_mode(table, Shape::Insert)).await?;
+    pub(super) async fn begin_load(&mut self, name: &TableName, columns: &[Name]) -> Result<Box<Load>> {
+        let table = self.lock_table(name, |table| table_mode(table, Shape::Insert)).await?;
         let catalog = self.catalog()?;
         let (write, (positions, filler)) = {
             let planner = self.planner(&catalog);
-            (planner.write_plan(&table, Shape::Insert, Repeats::Impossible)?, planner.loader(&table, &copy.columns)?)
+            (planner.write_plan(&table, Shape::Insert, Repeats::Impossible)?, planner.loader(&table, columns)?)
         };
         let generates_identities = table.columns.iter().any(|column| column.identity.is_some());
         let target = Target { table, write, generates_identities };
@@ -94,7 +94,7 @@ impl Run {
         for amp in target.table.map.amps() {
             routes.push(self.open_delivery(&mut delivery, amp, &target).await?);
         }
-        Ok(Product::Load(Box::new(Load::new(self, target, positions, filler, delivery, routes, turn))))
+        Ok(Box::new(Load::new(self, target, positions, filler, delivery, routes, turn)))
     }
 
     pub(super) async fn stage(

@@ -222,7 +222,7 @@ impl Run {
         self.redefine(old, table).await
     }
 
-    async fn truncate(&mut self, name: &TableName) -> Result<()> {
+    pub(super) async fn truncate(&mut self, name: &TableName) -> Result<()> {
         let table = self.lock_table(name, |_| LockMode::Exclusive).await?;
         self.empty_join_indexes_on(table.id).await?;
         let storage = self.engine.coordinator.fresh_storage_id().await?;

@@ -103,8 +103,9 @@ impl Run {
                     (if *is_bitmap { "bitmap" } else { "compact" }, comment.as_deref())
                 }
             };
-            let (name, index_table) = (index.name.as_ref().map(|name| name.key.as_str()), None::<&str>);
-            row![name, &*table.name.key, columns.collect::<Vec<_>>().join(", "), index_table, kind, comment]
+            let (name, index_table) =
+                (index.name.as_ref().map(|name| name.key.as_str()), table.index_table_name(index));
+            row![name, &*table.name.key, columns.collect::<Vec<_>>().join(", "), index_table.as_deref(), kind, comment]
         });
         Ok(Product::ready(batch(index_columns(), rows.collect())?, "SHOW"))
     }

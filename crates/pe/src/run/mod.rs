@@ -4,6 +4,7 @@ mod change;
 mod check;
 mod define;
 mod explain;
+mod hive;
 mod index;
 mod inspect;
 mod join_index;
@@ -36,6 +37,7 @@ pub(crate) use self::index::index_columns;
 pub(crate) use self::join_index::Written;
 use self::plan::Request;
 pub(crate) use self::plan::{Purpose, Target};
+use crate::file_area::Claim;
 use crate::load::Load;
 use crate::plan_cache::PlanCache;
 use crate::watch::Watch;
@@ -49,6 +51,7 @@ pub(crate) struct Work {
     start: DateTime<Utc>,
     changed_rows: HashMap<StorageId, u64>,
     changed_catalog: bool,
+    loaded_files: Vec<Claim>,
     /// From the AMP that took a lone write.
     vote: Option<Vote>,
 }
@@ -61,6 +64,7 @@ impl Work {
             start: Utc::now(),
             changed_rows: HashMap::new(),
             changed_catalog: false,
+            loaded_files: Vec::new(),
             vote: None,
         }
     }
@@ -87,6 +91,7 @@ impl Work {
         if let Some(timestamp) = committed {
             engine.statistics.note_commit(timestamp, self.changed_rows);
         }
+        self.loaded_files.into_iter().for_each(Claim::move_file);
         if self.changed_catalog {
             engine.statistics.forget_dropped(&engine.coordinator.snapshot().catalog);
         }
@@ -185,7 +190,13 @@ impl Run {
             Statement::Delete(delete) => ("DELETE", Request::Delete(delete)),
             Statement::Merge(merge) => ("MERGE", Request::Merge(merge)),
             Statement::Upsert(upsert) => return Box::pin(self.upsert(upsert)).await,
-            Statement::CopyFrom(copy) => return Box::pin(self.begin_load(copy)).await,
+            Statement::CopyFrom(copy) => {
+                return Box::pin(self.begin_load(&copy.table, &copy.columns)).await.map(Product::Load);
+            }
+            Statement::LoadData(load) => return Box::pin(self.load_data(load)).await,
+            Statement::WriteDirectory { path, format, source } => {
+                return Box::pin(self.write_directory(path, format, source)).await;
+            }
             _ => return Box::pin(self.define(statement)).await,
         };
         Ok(Product::counted(verb, self.change(request).await?))

@@ -10,6 +10,7 @@ use amphora_functions::to_error;
 use amphora_planner::{AmpSet, Placement, Steps, accesses, place, subquery};
 use amphora_sql::Select;
 use amphora_txn::{Route, Snapshot};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::{BoxFuture, ready, try_join_all};
@@ -27,9 +28,13 @@ const STALL: Duration = Duration::from_secs(1);
 
 impl Run {
     pub(super) async fn query(&mut self, select: &Select) -> Result<Product> {
+        self.answer(select).await.map(|(columns, batches)| Product::Rows { columns, batches, tag: None })
+    }
+
+    pub(super) async fn answer(&mut self, select: &Select) -> Result<(SchemaRef, Batches)> {
         let (planned, snapshot) = self.prepare(Request::Query(select)).await?;
         let Purpose::Answer(columns) = planned.purpose else { return Err(Error::internal("a query has a target")) };
-        Ok(Product::Rows { columns, batches: self.read(planned.source, snapshot).await?, tag: None })
+        Ok((columns, self.read(planned.source, snapshot).await?))
     }
 
     /// Brings a source's rows to the PE.

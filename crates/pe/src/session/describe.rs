@@ -47,6 +47,7 @@ fn describe(planner: &Planner, statement: &Statement) -> Result<Description> {
         Statement::Upsert(upsert) => {
             (most_telling(planner.update(&upsert.update)?.parameters, planner.insert(&upsert.insert)?.parameters), None)
         }
+        Statement::WriteDirectory { source, .. } => (planner.query(&source.query)?.parameters, None),
         Statement::CopyTo(copy) => (planner.query(&copy.source.query)?.parameters, None),
         Statement::CreateTable(create) if let TableBody::Query { source, .. } = &create.body => {
             (planner.query(&source.query)?.parameters, None)

@@ -14,7 +14,7 @@ use amphora_sql::{CopyColumns, CopyFrom, CopyHeader, CopyOptions, Parsed, Statem
 pub use self::describe::Description;
 use self::transaction::Block;
 pub use self::transaction::TransactionStatus;
-use crate::load::copy_format;
+use crate::load::{Load, Text, copy_format};
 use crate::query_log::Running;
 use crate::registry::Entry;
 use crate::run::{Planning, Product, Rules, Run, Work, Written};
@@ -75,9 +75,10 @@ impl Session {
             }
             (Product::Rows { columns, batches, tag }, _) => Outcome::Rows(Rows::new(columns, tag, batches, running)),
             (Product::Load(load), Statement::CopyFrom(copy)) => {
-                Outcome::CopyIn(CopyIn::new(*load, &copy.options, running)?)
+                let text = running.note(Text::copy(&copy.options, &load))?;
+                Outcome::CopyIn(CopyIn::new(*load, text, running))
             }
-            (Product::Load(_), _) => return Err(Error::internal("only COPY starts a load")),
+            (Product::Load(load), _) => Outcome::CopyIn(CopyIn::new(*load, Text::hive(), running)),
         })
     }
 
@@ -120,8 +121,14 @@ impl Session {
         notices
     }
 
-    pub(crate) fn work(&mut self) -> Result<&mut Work> {
-        self.work.as_mut().ok_or_else(|| Error::internal("the transaction ended during a load"))
+    pub(crate) async fn end_load(&mut self, load: Load, mut running: Running) -> Result<u64> {
+        let work = self.work.as_mut().ok_or_else(|| Error::internal("the transaction ended during a load"))?;
+        let parsed = load.parsed.clone();
+        let written = running.step(load.finish(work, &mut self.notices)).await?;
+        let rows = written.total.inserted;
+        let indexed = self.after_load(&parsed, written, &running.watch).await;
+        running.rows = running.note(indexed).map(|()| rows)?;
+        Ok(running.rows)
     }
 
     fn begin_statement(&self, parsed: &Parsed) -> Running {
@@ -144,6 +151,17 @@ impl Session {
             Statement::SetDefaultTransaction(modes) => self.set_default_modes(*modes),
             Statement::Set { name, value, local } => self.set_option(name, value.as_deref(), *local)?,
             Statement::UseDatabase(name) => self.use_database(name)?,
+            Statement::SetHive { name } => {
+                let message =
+                    format!("{name} is not needed, and has no effect: indexes are kept current, and used unasked");
+                self.notices.push(Notice { message, warning: false });
+                "SET"
+            }
+            // A PostgreSQL client would send its standard input in the file's place.
+            Statement::LoadData(load) if load.is_local && self.entry.client.protocol == "postgresql" => {
+                return Err(Error::unsupported("LOAD DATA LOCAL from a PostgreSQL client")
+                    .with_hint("Run it in `amphora sql`."));
+            }
             Statement::ResetAll => self.reset_options("RESET"),
             Statement::DiscardAll if self.block != Block::Implicit => {
                 return Err(Error::new(Code::InTransaction, "DISCARD ALL cannot run inside a transaction block"));
@@ -168,7 +186,7 @@ impl Session {
     }
 
     /// Brings up to date the join indexes of a table that has been loaded.
-    pub(crate) async fn after_load(&mut self, parsed: &Arc<Parsed>, loaded: Written, watch: &Watch) -> Result<()> {
+    async fn after_load(&mut self, parsed: &Arc<Parsed>, loaded: Written, watch: &Watch) -> Result<()> {
         if self.catalog()?.join_indexes_on(loaded.table).next().is_some() {
             self.run(parsed, &[], false, watch, Some(loaded)).await?;
         }

@@ -34,6 +34,7 @@ impl Planner<'_> {
             join_index: None,
             checks: Vec::new(),
             indexes: Vec::new(),
+            hive_format: create.hive_format.clone(),
         };
         let mut rows = None;
         match &create.body {
@@ -44,6 +45,9 @@ impl Planner<'_> {
             }
             TableBody::Query { columns, source, with_data } => {
                 let outputs = self.query(&source.query)?.columns;
+                let reads_hive = self.take_relations().tables.iter().any(|read| read.def.hive_format.is_some());
+                table.hive_format =
+                    table.hive_format.or_else(|| (create.has_bare_query && reads_hive).then(HiveFormat::default));
                 for (name, field) in renamed(&outputs, columns)?.into_iter().zip(outputs.fields()) {
                     let unstorable =
                         || Error::unsupported(format_args!("storing column \"{name}\" of type {}", field.data_type()));
@@ -116,7 +120,7 @@ pub(super) fn add_column(table: &mut TableDef, spec: &ColumnSpec) {
     table.next_column_id.0 += 1;
 }
 
-/// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or the first column.
+/// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or, outside Hive, the first column.
 fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -> Result<Option<PrimaryIndex>> {
     let first_key = keys.iter().find(|key| key.primary).or(keys.first());
     let index = match (clause, first_key) {

@@ -45,7 +45,7 @@ impl Parser<'_> {
     /// Leaves the locks for the caller to take.
     fn insert(&mut self) -> Result<Insert> {
         if self.at("OVERWRITE") {
-            return Err(self.refuse("INSERT OVERWRITE"));
+            return Err(self.refuse("INSERT OVERWRITE TABLE").with_hint("Use TRUNCATE and INSERT in one request."));
         }
         self.eat_any(&["INTO TABLE", "INTO"]);
         let table = self.table_name()?;

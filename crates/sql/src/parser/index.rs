@@ -161,7 +161,7 @@ impl Parser<'_> {
         self.expect("ON")?;
         let mut table = self.table_name()?;
         if table.database.is_none() && self.eat_any(&["FROM", "IN"]) {
-            table.database = Some(self.name()?);
+            table.database = Some(self.database_name()?);
         }
         Ok(Some(Statement::ShowIndex(table)))
     }

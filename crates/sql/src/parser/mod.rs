@@ -8,6 +8,7 @@ mod column;
 mod copy;
 mod ddl;
 mod dml;
+mod hive;
 mod index;
 mod join_index;
 mod partition;
@@ -73,6 +74,9 @@ fn too_complex() -> Error {
 
 impl<'a> Parser<'a> {
     pub fn statement(&mut self) -> Result<Statement> {
+        if let Some(statement) = self.hive_statement()? {
+            return Ok(statement);
+        }
         if let Some(statement) = self.data_statement()? {
             return Ok(statement);
         }
@@ -229,6 +233,11 @@ impl<'a> Parser<'a> {
             return Err(self.syntax_error(self.index(), "a name"));
         }
         Ok(crate::name(&self.word()?))
+    }
+
+    /// Hive calls the default database just that.
+    fn database_name(&mut self) -> Result<Name> {
+        if self.eat("DEFAULT") { Ok(Name::exact(amphora_core::DEFAULT_DATABASE)) } else { self.name() }
     }
 
     /// `(a, b)`, in which no column may be named twice.

@@ -1,6 +1,6 @@
 //! Transactions, settings, and the statements of operators.
 
-use amphora_core::{Error, Result};
+use amphora_core::Result;
 use sqlparser::tokenizer::Token;
 
 use super::Parser;
@@ -69,7 +69,7 @@ impl Parser<'_> {
                 Statement::Deallocate { name: if self.eat("ALL") { None } else { Some(self.name()?.key) } }
             }
             "DISCARD" => self.expect("ALL").map(|()| Statement::DiscardAll)?,
-            "DATABASE" | "USE" => Statement::UseDatabase(self.name()?),
+            "DATABASE" | "USE" => Statement::UseDatabase(self.database_name()?),
             "CHECK" if self.eat("ALL TABLES") => Statement::Check { table: None },
             "CHECK" => {
                 self.expect("TABLE")?;
@@ -135,12 +135,8 @@ impl Parser<'_> {
         if self.eat("DATABASE") {
             return self.name().map(Statement::UseDatabase);
         }
-        let start = self.index();
         let is_phrased = PHRASED_SETTINGS.iter().any(|(phrase, _)| self.at(phrase));
         let name = self.setting()?;
-        if name.starts_with("hive.") || name.starts_with("mapred") {
-            return Err(self.place(start, Error::unsupported(format_args!("Hive's setting {name}"))));
-        }
         if !(self.eat("TO") || self.eat_token(&Token::Eq) || is_phrased) {
             return Err(self.unexpected("\"=\" or TO"));
         }

@@ -20,13 +20,17 @@ impl Parser<'_> {
         let has_definitions =
             *self.peek() == Token::LParen && !matches!(self.peek_nth(2), Token::Comma | Token::RParen);
         let (mut index, mut secondary_indexes, mut partitioning) = (None, Vec::new(), Vec::new());
-        let body = if has_definitions {
-            self.table_elements()?
+        let (hive_format, mut has_bare_query) = (self.hive_format()?, false);
+        let (body, hive_format) = if has_definitions {
+            (self.table_elements()?, self.hive_format()?)
         } else {
             let columns = self.optional_column_names()?;
             self.index_clause(&mut index, &mut secondary_indexes)?;
             self.partition_clause(&mut partitioning)?;
-            self.table_source(columns)?
+            let opens_bare = *self.peek_nth(1) != Token::LParen;
+            let body = self.table_source(columns)?;
+            has_bare_query = opens_bare && !self.is_phrase(self.index() - 1, "DATA");
+            (body, hive_format)
         };
         self.index_clause(&mut index, &mut secondary_indexes)?;
         self.partition_clause(&mut partitioning)?;
@@ -45,6 +49,8 @@ impl Parser<'_> {
             index,
             secondary_indexes,
             partitioning,
+            hive_format,
+            has_bare_query,
         })))
     }
 

@@ -58,7 +58,7 @@ pub(super) const REFUSALS: &[(&str, &str)] = &[
     ("CREATE TABLE t (a DATE ‸FORMAT 'YY')", "FORMAT"),
     ("CREATE TABLE t (a INT ‸REFERENCES u)", "REFERENCES"),
     ("CREATE TABLE t (a INT, ‸FOREIGN KEY (a) REFERENCES u)", "FOREIGN KEY"),
-    ("CREATE TABLE t (a INT) ‸ROW FORMAT DELIMITED", "ROW FORMAT"),
+    ("CREATE TABLE t (a INT) ‸ROW FORMAT SERDE 'x'", "ROW FORMAT SERDE"),
     ("CREATE TABLE t (a ‸JSON)", "type JSON"),
     ("CREATE TABLE t (a INT CHECK (‸a IN (SELECT 1)))", "a subquery in a check constraint"),
     ("CREATE DATABASE d ‸AS PERM = 1", "CREATE DATABASE ... AS"),

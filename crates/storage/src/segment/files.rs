@@ -140,6 +140,12 @@ impl Files {
         Error::new(Code::Corrupt, message).with_detail(detail)
     }
 
+    /// Where a segment is on this machine.
+    pub(super) fn location(&self, id: FileId) -> String {
+        let path = self.disk.path_of(&path(id));
+        std::path::absolute(&path).unwrap_or(path).display().to_string()
+    }
+
     pub fn path_of(name: &str) -> String {
         format!("{FOLDER}/{name}")
     }

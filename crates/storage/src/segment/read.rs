@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use amphora_core::{ColumnId, Error, ROW_ID_COLUMNS, Result, RowId, Timestamp};
+use amphora_core::{ColumnId, Error, ROW_ID_COLUMNS, Result, RowId, Timestamp, Value};
 use amphora_disk::FileReader;
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, Int64Array};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelectionPolicy, RowSelector};
@@ -109,6 +109,12 @@ impl Segment {
                     let cached = (caching == Caching::Use).then(|| self.cached(footer, span, position)).flatten();
                     missed.extend(cached.is_none().then_some((position, slot)));
                     cached
+                }
+                (None, Wanted::Data(column)) if column.id == ColumnId::SEGMENT => {
+                    Some(Value::Text(self.files.location(self.id())).to_array(column.sql_type, rows)?)
+                }
+                (None, Wanted::Data(column)) if column.id == ColumnId::POSITION => {
+                    Some(Arc::new(Int64Array::from_iter_values(footer.rows_of(span).map(i64::from))) as ArrayRef)
                 }
                 (None, Wanted::Data(column)) => Some(columns::fill_column(column, rows)?),
                 (None, _) => Some(columns::long_column(std::iter::repeat_n(committed.0, rows))),

@@ -65,7 +65,10 @@ impl Command {
 /// The quotes are optional, and `~/` is the home directory.
 fn path(argument: &str) -> PathBuf {
     let unquoted = ['\'', '"'].iter().find_map(|&quote| argument.strip_prefix(quote)?.strip_suffix(quote));
-    let name = unquoted.unwrap_or(argument);
+    expand_home(unquoted.unwrap_or(argument))
+}
+
+pub fn expand_home(name: &str) -> PathBuf {
     name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or_else(|| name.into())
 }
 

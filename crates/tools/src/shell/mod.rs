@@ -6,6 +6,7 @@
 mod command;
 mod input;
 mod interrupt;
+mod local_file;
 mod request;
 mod split;
 mod table;

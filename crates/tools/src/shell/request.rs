@@ -1,15 +1,16 @@
 //! Sends one request, feeds its COPYs and prints what comes back.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use amphora_client::{Error, Event, Notice, Reply};
 use anyhow::Result;
 
-use super::Shell;
 use super::input::Input;
 use super::table::Table;
 use super::terminal::Abandoned;
+use super::{Shell, local_file};
 use crate::report::{StatementError, note};
 use crate::text::{harmless, text_rows};
 
@@ -43,6 +44,7 @@ impl Shell {
         let mut table = None;
         let mut copied_in = false;
         let mut cut_short = false;
+        let (local_paths, mut completed) = (LazyLock::new(|| local_file::paths(sql)), 0);
         while let Some(event) = reply.next().await? {
             match event {
                 // Megabytes of rows may be on their way when the cancel reaches the server.
@@ -65,12 +67,16 @@ impl Shell {
                 }
                 Event::CopyIn => {
                     copied_in = true;
-                    feed_copy(&mut reply, input).await?;
+                    match local_paths.get(completed).and_then(Option::as_ref) {
+                        Some(path) => local_file::feed(&mut reply, path).await?,
+                        None => feed_copy(&mut reply, input).await?,
+                    }
                 }
                 Event::Complete { tag, .. } => {
+                    completed += 1;
                     let showed_rows = table.take().map(|table| table.finish(&mut out)).transpose()?.is_some();
                     // Nothing may follow the data of a COPY TO, which is often piped on.
-                    let copied_out = tag.starts_with("COPY") && !std::mem::take(&mut copied_in);
+                    let copied_out = !std::mem::take(&mut copied_in) && tag.starts_with("COPY");
                     if !(showed_rows || copied_out || cut_short) {
                         writeln!(out, "{}", harmless(&tag))?;
                     }

@@ -46,6 +46,7 @@ pub fn definition(id: TableId, storage: StorageId, map: BucketMap, is_indexed: b
         join_index: None,
         checks: Vec::new(),
         indexes: Vec::from_iter(is_indexed.then_some(index)),
+        hive_format: None,
     }
 }
 

@@ -1,55 +1,31 @@
 //! Bulk loads. Pieces of the input are parsed and routed on all cores, and sent on in the order they came, so the
 //! error that is reported is always the first in the input.
 
+mod text;
+
 use std::sync::Arc;
 
-use amphora_core::{Code, Error, Result};
+use amphora_core::{Code, Error, Result, TableDef};
 use amphora_exec::Node;
 use amphora_exec::bynet::Packet;
 use amphora_exec::write::{Delivery, Routed, Router};
-use amphora_formats::{Chunk, Columns, DelimitedFormat, Header, RowError, Splitter, convert};
+use amphora_formats::{Forgiven, RowError, convert};
 use amphora_planner::RowFiller;
-use amphora_sql::{CopyColumns, CopyHeader, CopyOptions, Parsed};
+use amphora_sql::Parsed;
 use amphora_txn::Route;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt, stream::FuturesOrdered};
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
+pub use self::text::CopyIn;
+pub(crate) use self::text::{Text, copy_format};
 use crate::query_log::Running;
-use crate::run::{Run, Target};
+use crate::run::{Run, Target, Work, Written};
 use crate::watch::while_online;
-use crate::{Engine, Session, identity};
-
-/// COPY FROM STDIN. Dropping it unfinished stages nothing.
-pub struct CopyIn(Box<(Load, Splitter, Running)>);
-
-impl CopyIn {
-    pub(crate) fn new(load: Load, options: &CopyOptions, mut running: Running) -> Result<Self> {
-        let splitter =
-            running.note(copy_format(options).and_then(|format| Splitter::new(format, load.fields.clone())))?;
-        Ok(Self(Box::new((load, splitter, running))))
-    }
-
-    pub fn column_count(&self) -> usize {
-        self.0.0.fields.fields().len()
-    }
-
-    /// Takes the next bytes, cut anywhere.
-    pub async fn push(&mut self, bytes: Bytes) -> Result<()> {
-        let (load, splitter, running) = &mut *self.0;
-        running.step(load.push_chunks(splitter.push(&bytes))).await
-    }
-
-    /// Gives the number of rows loaded.
-    pub async fn finish(self, session: &mut Session) -> Result<u64> {
-        let (mut load, splitter, mut running) = *self.0;
-        running.step(load.push_chunks(splitter.finish())).await?;
-        load.finish(session, running).await
-    }
-}
+use crate::{Engine, Notice, Session, identity};
 
 /// A load of Arrow batches. Dropping it unfinished stages nothing.
 pub struct BatchLoad {
@@ -80,12 +56,12 @@ impl BatchLoad {
 
     /// Gives the number of rows loaded.
     pub async fn finish(self, session: &mut Session) -> Result<u64> {
-        self.load.finish(session, self.running).await
+        session.end_load(*self.load, self.running).await
     }
 }
 
 pub(crate) struct Load {
-    parsed: Arc<Parsed>,
+    pub parsed: Arc<Parsed>,
     router: Arc<LoadRouter>,
     fields: SchemaRef,
     routing: FuturesOrdered<BoxFuture<'static, Result<Vec<Routed>>>>,
@@ -113,7 +89,7 @@ impl Load {
         let router = Router::new(target.write.clone(), engine.coordinator.uniqueness());
         Self {
             parsed: run.parsed.clone(),
-            router: Arc::new(LoadRouter { engine, target, positions, filler, router }),
+            router: Arc::new(LoadRouter { engine, target, positions, filler, router, forgiven: Mutex::default() }),
             fields: Arc::new(Schema::new(fields)),
             routing: FuturesOrdered::new(),
             most_at_once,
@@ -123,20 +99,8 @@ impl Load {
         }
     }
 
-    async fn push_chunks(&mut self, chunks: Result<Vec<Chunk>>) -> Result<()> {
-        if chunks.is_err() {
-            // An earlier line may have failed too, and may be the cause.
-            self.send_until(0).await?;
-        }
-        for chunk in chunks? {
-            let router = self.router.clone();
-            self.push(async move {
-                let positions: Vec<_> = chunk.parser().columns().iter().map(|at| router.positions[*at]).collect();
-                router.route(chunk.parse()?, &positions, |row| format!("line {}", chunk.line_of_row(row))).await
-            })
-            .await?;
-        }
-        Ok(())
+    pub fn table(&self) -> &TableDef {
+        &self.router.target.table
     }
 
     async fn push(&mut self, routing: impl Future<Output = Result<Vec<Routed>>> + Send + 'static) -> Result<()> {
@@ -154,18 +118,20 @@ impl Load {
         Ok(())
     }
 
-    async fn finish(mut self, session: &mut Session, mut running: Running) -> Result<u64> {
-        let parsed = self.parsed.clone();
-        let ending = async {
-            self.send_until(0).await?;
-            let staged = while_online(&self.routes, self.delivery.finish()).await?;
-            session.work()?.end_statement(&self.router.target, staged.into_iter().collect()).await
-        };
-        let written = running.step(ending).await?;
-        let rows = written.total.inserted;
-        let indexed = session.after_load(&parsed, written, &running.watch).await;
-        running.rows = running.note(indexed).map(|()| rows)?;
-        Ok(running.rows)
+    /// The table's join indexes are left to the caller.
+    pub async fn finish(mut self, work: &mut Work, notices: &mut Vec<Notice>) -> Result<Written> {
+        self.send_until(0).await?;
+        let staged = while_online(&self.routes, self.delivery.finish()).await?;
+        let written = work.end_statement(&self.router.target, staged.into_iter().collect()).await?;
+        let Forgiven { nulled_values, long_lines } = *self.router.forgiven.lock();
+        let counts = [
+            (nulled_values, "values that became NULL, because they were missing or did not fit their columns"),
+            (long_lines, "lines with extra fields, which were left out"),
+        ];
+        let notice =
+            |(count, what)| (count > 0).then(|| Notice { message: format!("{what}: {count}"), warning: false });
+        notices.extend(counts.into_iter().filter_map(notice));
+        Ok(written)
     }
 }
 
@@ -177,9 +143,16 @@ struct LoadRouter {
     positions: Vec<usize>,
     filler: RowFiller,
     router: Router,
+    forgiven: Mutex<Forgiven>,
 }
 
 impl LoadRouter {
+    fn note(&self, forgiven: Forgiven) {
+        let mut total = self.forgiven.lock();
+        total.nulled_values += forgiven.nulled_values;
+        total.long_lines += forgiven.long_lines;
+    }
+
     /// `place` says where a row of the batch is in the input.
     async fn route(
         &self,
@@ -213,30 +186,4 @@ impl LoadRouter {
         });
         Ok(RecordBatch::try_from_iter(converted.collect::<Result<Vec<_>>>()?)?)
     }
-}
-
-pub(crate) fn copy_format(options: &CopyOptions) -> Result<DelimitedFormat> {
-    let text = |byte: u8| Some(char::from(byte).to_string());
-    let columns = |columns: &CopyColumns| match columns {
-        CopyColumns::All => Some(Columns::All),
-        CopyColumns::Named(names) if names.is_empty() => None,
-        CopyColumns::Named(names) => Some(Columns::Named(names.iter().map(|name| name.key.clone()).collect())),
-    };
-    DelimitedFormat::new(amphora_formats::CopyOptions {
-        csv: options.csv,
-        delimiter: text(options.delimiter),
-        null: Some(options.null.clone()),
-        header: match options.header {
-            CopyHeader::Absent => Header::Absent,
-            CopyHeader::Present => Header::Present,
-            CopyHeader::Match => Header::Match,
-            CopyHeader::Auto => Header::Auto,
-        },
-        forgiving: options.forgiving,
-        quote: text(options.quote).filter(|_| options.csv),
-        escape: text(options.escape).filter(|_| options.csv),
-        force_quote: columns(&options.force_quote),
-        force_not_null: columns(&options.force_not_null),
-        force_null: columns(&options.force_null),
-    })
 }
