@@ -38,7 +38,7 @@ impl Amp for AmpService {
     }
 
     async fn inspect(&self, request: Request<Frame>) -> Answer<Frame> {
-        let store = self.store.clone();
+        let (node, store) = (self.node.clone(), self.store.clone());
         // Dropped with the call, which is how long work learns that it is no longer wanted.
         let wanted = CancellationToken::new();
         let _call = wanted.clone().drop_guard();
@@ -52,6 +52,7 @@ impl Amp for AmpService {
                 let called_for = sum(table, &key, &|rows| entries::digest_of_rows(rows, &layout.columns))?;
                 Ok(frame(&(called_for, sum(layout.storage, &layout.columns, &entries::digest)?)))
             }
+            Inspection::Readings(query) => Ok(frame(&node.readings(query))),
             Inspection::BuildIndexes { view, layout } => store
                 .build_indexes(view, layout)?
                 .try_for_each(|built| built.and_then(|()| go_on()))

@@ -17,7 +17,7 @@ use datafusion_proto::protobuf;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{PhysicalExpr, Plan, Sink, Site, Source, SourceExec, Stage, StageId};
+use crate::{MeterExec, PhysicalExpr, Plan, Sink, Site, Source, SourceExec, Stage, StageId};
 
 type DfResult<T> = Result<T, DataFusionError>;
 
@@ -70,12 +70,16 @@ fn convert<A, B>(
     })
 }
 
-/// Adds our one leaf to the nodes that DataFusion can encode. Functions travel by name.
+/// Adds our one leaf, and meters, to the nodes that DataFusion can encode. Functions travel by name.
 #[derive(Debug)]
 struct Codec;
 
 impl PhysicalExtensionCodec for Codec {
     fn try_encode(&self, node: Plan, buffer: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> DfResult<()> {
+        if let Some(meter) = node.downcast_ref::<MeterExec>() {
+            buffer.extend(postcard::to_stdvec(&meter.number).map_err(damaged)?);
+            return Ok(());
+        }
         let leaf =
             node.downcast_ref::<SourceExec>().ok_or_else(|| damaged(format!("{} cannot travel", node.name())))?;
         let schema = protobuf::Schema::try_from(node.schema().as_ref())?.encode_to_vec();
@@ -86,10 +90,13 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode(
         &self,
         buffer: &[u8],
-        _: &[Plan],
+        inputs: &[Plan],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DfResult<Plan> {
+        if let [input] = inputs {
+            return Ok(Arc::new(MeterExec::new(postcard::from_bytes(buffer).map_err(damaged)?, input.clone())));
+        }
         let (source, schema): (Source, &[u8]) = postcard::from_bytes(buffer).map_err(damaged)?;
         let schema = Schema::try_from(&protobuf::Schema::decode(schema).map_err(damaged)?)?;
         Ok(Arc::new(SourceExec::new(source, Arc::new(schema), None)))

@@ -13,6 +13,7 @@ mod guard;
 mod interrupt;
 mod join;
 mod memory;
+mod meter;
 mod nested_loop;
 mod node;
 mod query;
@@ -25,6 +26,7 @@ pub mod write;
 
 pub use codec::EncodedStage;
 pub use exchange::{Lane, evaluate};
+pub use meter::{MeterExec, Reading, Readings};
 pub use node::{LocalStore, Node, NodeOptions, blocking};
 pub use query::{Query, QueryId, QuerySpec, RunningStages};
 pub use source::{Lookup, Receive, Source, SourceExec, TableRead, with_schema};

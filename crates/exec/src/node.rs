@@ -19,6 +19,7 @@ use crate::bynet::Bynet;
 use crate::exchange::Outlets;
 use crate::interrupt::interruptible;
 use crate::memory::QueryMemory;
+use crate::meter::Meters;
 use crate::write::Intake;
 
 /// Plans are walked by recursion, to the depth that the parser allows.
@@ -45,6 +46,7 @@ pub struct Node {
     /// None on the PE.
     pub local: Option<LocalStore>,
     pub(crate) outlets: Outlets,
+    pub(crate) meters: Meters,
     pub(crate) scratch_dir: PathBuf,
     pub(crate) query_memory_bytes: usize,
     pub(crate) task_context: Arc<TaskContext>,
@@ -85,6 +87,7 @@ impl Node {
             bynet: Bynet::new(options.secret.as_deref()),
             local: store.map(|store| LocalStore { intake: Intake::new(store.clone()), store }),
             outlets: Outlets::default(),
+            meters: Meters::default(),
             scratch_dir: options.scratch_dir,
             query_memory_bytes: options.query_memory_bytes,
             task_context: state.task_ctx(),

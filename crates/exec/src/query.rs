@@ -1,7 +1,7 @@
 //! One statement's work on one node.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use amphora_core::{AmpId, Error, Result, StatementNo, Timestamp, TxnId};
 use amphora_functions::to_error;
@@ -17,10 +17,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use crate::bynet::{Peer, RunRequest};
+use crate::bynet::{Inspection, Peer, RunRequest};
 use crate::exchange::{Lane, Outlet, Sender, send};
+use crate::meter::SharedReadings;
 use crate::node::without_panics;
-use crate::{Batches, EncodedStage, Node, Plan, Sink, Site, SourceExec, Stage, StageId};
+use crate::{Batches, EncodedStage, MeterExec, Node, Plan, Readings, Sink, Site, SourceExec, Stage, StageId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct QueryId(pub u64);
@@ -43,6 +44,7 @@ pub struct Query {
     /// None on the PE.
     pub(crate) amp: Option<AmpId>,
     recordings: Mutex<HashMap<StageId, Arc<OnceCell<Recording>>>>,
+    readings: OnceLock<SharedReadings>,
 }
 
 /// Dropping this stops the stages, wherever they run, and discards the rows that no one has read.
@@ -50,6 +52,8 @@ pub struct Query {
 pub struct RunningStages {
     work: FuturesUnordered<BoxFuture<'static, Result<()>>>,
     outlets: Vec<Arc<Outlet>>,
+    /// Keeps its meters readable after its stages have ended.
+    _query: Option<Arc<Query>>,
 }
 
 impl RunningStages {
@@ -67,7 +71,7 @@ impl RunningStages {
 
 impl Query {
     pub fn new(node: Arc<Node>, spec: QuerySpec, amp: Option<AmpId>) -> Arc<Self> {
-        Arc::new(Self { spec, node, amp, recordings: Mutex::default() })
+        Arc::new(Self { spec, node, amp, recordings: Mutex::default(), readings: OnceLock::new() })
     }
 
     /// On the PE: starts its own stages, and has the AMPs start theirs.
@@ -91,7 +95,7 @@ impl Query {
 
     /// On an AMP: starts the stages that the PE sent.
     pub fn run(self: &Arc<Self>, stages: &[EncodedStage]) -> Result<RunningStages> {
-        let mut running = RunningStages::default();
+        let mut running = RunningStages { _query: Some(self.clone()), ..RunningStages::default() };
         for stage in stages {
             self.start(stage.decode(&self.node.task_context)?, &mut running);
         }
@@ -103,6 +107,10 @@ impl Query {
         let plan = plan.clone().transform_up(|node| {
             Ok(match node.downcast_ref::<SourceExec>() {
                 Some(source) => Transformed::yes(Arc::new(source.within(self)) as Plan),
+                None if let Some(meter) = node.downcast_ref::<MeterExec>() => {
+                    let readings = self.readings.get_or_init(|| self.node.meters.open(self.spec.id));
+                    Transformed::yes(Arc::new(meter.writing_to(readings.clone())) as Plan)
+                }
                 None => crate::guard::guard(node, &self.node),
             })
         });
@@ -132,6 +140,15 @@ impl Query {
         running.work.push(work.boxed());
         running.outlets.extend(outlets.iter().cloned());
         outlets
+    }
+
+    /// On the PE, while the stages still run: what the meters have counted on each node. None stands for the PE.
+    pub async fn readings(&self) -> Result<Vec<(Option<AmpId>, Readings)>> {
+        let mut all = vec![(None, self.node.readings(self.spec.id))];
+        for peer in &self.spec.peers {
+            all.push((Some(peer.amp), self.node.bynet.inspect(peer, &Inspection::Readings(self.spec.id)).await?));
+        }
+        Ok(all)
     }
 
     pub fn view(&self, peer: &Peer) -> ReadView {

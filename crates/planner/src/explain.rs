@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use amphora_core::SqlType;
+use amphora_exec::Plan;
 use amphora_functions::partition::as_partition_column;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::expr::{FieldMetadata, Sort};
 use datafusion::logical_expr::{Expr, Join, Operator};
+
+use crate::analysis::{Analysis, Metered, ReadingLog};
 
 const LINE_CHARS: usize = 96;
 /// An IN list is cut after this many values.
@@ -20,9 +23,10 @@ const STEP_KEY: &str = "amphora.step";
 #[derive(Default)]
 pub struct Steps {
     written: Option<Vec<String>>,
+    analysis: Option<Analysis>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StepNo(usize);
 
 impl Display for StepNo {
@@ -33,7 +37,28 @@ impl Display for StepNo {
 
 impl Steps {
     pub fn recording() -> Self {
-        Self { written: Some(Vec::new()) }
+        Self { written: Some(Vec::new()), analysis: None }
+    }
+
+    /// For a statement that also runs.
+    pub fn analyzing() -> Self {
+        Self { analysis: Some(Analysis::default()), ..Self::recording() }
+    }
+
+    /// Whether the statement is only explained.
+    pub fn is_dry(&self) -> bool {
+        self.is_recording() && self.analysis.is_none()
+    }
+
+    pub fn reading_log(&self) -> Option<ReadingLog> {
+        self.analysis.as_ref().map(|analysis| analysis.log.clone())
+    }
+
+    pub(crate) fn meter(&mut self, plan: Plan, step: StepNo, metered: Metered) -> Plan {
+        match &mut self.analysis {
+            Some(analysis) => analysis.meter(plan, step, metered),
+            None => plan,
+        }
     }
 
     pub fn is_recording(&self) -> bool {
@@ -71,6 +96,8 @@ impl Steps {
                 line = format!("{line} {sentence}");
             }
             lines.push(line);
+            let figures = self.analysis.iter().flat_map(|analysis| analysis.lines(StepNo(number)));
+            lines.extend(figures.map(|figures| format!("      {figures}")));
         }
         lines
     }

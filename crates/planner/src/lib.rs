@@ -6,6 +6,7 @@
 //! 4. [`place`] decides where each operator runs and how rows get there, and says so in plain English.
 
 mod access;
+mod analysis;
 mod change;
 mod define;
 mod direct;
@@ -20,6 +21,7 @@ pub mod subquery;
 mod system;
 mod table;
 
+pub use analysis::ReadingLog;
 pub use change::{ChangePlan, ChangeRows, RowFiller};
 pub use define::{Alteration, NO_STORAGE, Validation, no_database};
 pub use direct::DirectPlan;

@@ -18,6 +18,7 @@ mod control;
 mod distribution;
 mod faults;
 mod harness;
+mod hive;
 mod isolation;
 mod join_indexes;
 mod limits;

@@ -4,7 +4,7 @@ use amphora_core::{BucketMap, Epoch, Layout, Result, RowHash, RowId, StorageId, 
 use amphora_storage::{Changed, IndexSearch, ReadView, Scan, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::{EncodedStage, Lane, QuerySpec, TableRead};
+use crate::{EncodedStage, Lane, QueryId, QuerySpec, TableRead};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Inspection {
@@ -15,6 +15,8 @@ pub enum Inspection {
     /// Answered with two [digests](crate::entries::digest): of the entries of a unique secondary index that this
     /// AMP's rows call for, and of those that it holds. `key` is the index's columns in the table.
     Digests { view: ReadView, table: StorageId, key: Vec<StoredColumn>, entries: Layout },
+    /// Answered with the [`Readings`](crate::Readings) of a query that is still running.
+    Readings(QueryId),
     /// Answered once every segment has its non-unique indexes.
     BuildIndexes { view: ReadView, layout: Layout },
 }

@@ -11,12 +11,12 @@ use amphora_exec::Batches;
 use amphora_exec::write::{
     Change, ChangeKind, Delivery, Repeats, Routed, Router, Shape, WriteHeader, WriteReport, deliver_at_once,
 };
-use amphora_planner::Steps;
 use amphora_sql::{TableName, Upsert};
 use amphora_txn::{LockMode, LockTarget, Route};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
+use super::explain::describe_write;
 use super::locks::{MOST_ROW_LOCKS, table_mode};
 use super::plan::{Request, Source};
 use super::{Product, Purpose, Run, Target};
@@ -41,13 +41,14 @@ impl Run {
         self.rules.commits &= !is_indexed;
         let (rows, are_reports) = match planned.source {
             Source::Plan(plan) if !locks_rows && !target.generates_identities => {
-                let placement = self.place(*plan, Some(&target.write), &snapshot, &mut Steps::default()).await?;
+                let placement = self.place(*plan, Some(&target.write), &snapshot).await?;
                 let writes_on_amps = placement.writes_on_amps;
                 (self.start(placement, snapshot.clone()).await?, writes_on_amps)
             }
             source => (self.read(source, snapshot.clone()).await?, false),
         };
         let (staged, given) = self.stage(rows, are_reports, target, locks_rows).await?;
+        self.steps.add(|| describe_write(target, are_reports.then(|| "an all-AMPs".to_owned())));
         let written = self.work.end_statement(target, staged).await?;
         if is_indexed && target.write.shape != Shape::FillIndex {
             Box::pin(self.keep_join_indexes(&written)).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use amphora_catalog::Catalog;
 use amphora_core::{Error, Result, RowHash, SqlType, row_hashes};
@@ -11,6 +12,7 @@ use amphora_sql::Statement;
 use amphora_txn::{LockMode, LockTarget};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
+use futures::TryStreamExt;
 
 use super::locks::Lock;
 use super::plan::{Request, Source};
@@ -23,7 +25,7 @@ pub(crate) fn explain_columns() -> SchemaRef {
 
 impl Run {
     pub(super) async fn explain(&mut self, statement: &Statement) -> Result<Product> {
-        let mut steps = Steps::recording();
+        self.steps = Steps::recording();
         let request = match statement {
             Statement::Query(select) => Request::Query(select),
             Statement::Insert(insert) => Request::Insert(insert),
@@ -32,24 +34,49 @@ impl Run {
             Statement::Merge(merge) => Request::Merge(merge),
             Statement::Upsert(upsert) => {
                 self.check_upsert(upsert)?;
-                self.describe(Request::Update(&upsert.update), &mut steps).await?;
-                steps.add(|| "We go on only if that found no row.".to_owned());
+                self.describe(Request::Update(&upsert.update)).await?;
+                self.steps.add(|| "We go on only if that found no row.".to_owned());
                 Request::Insert(&upsert.insert)
             }
             _ => return Err(Error::unsupported("EXPLAIN of this kind of statement")),
         };
-        self.describe(request, &mut steps).await?;
-        let lines = steps.into_lines().into_iter().map(|line| row![line]);
+        self.describe(request).await?;
+        self.explanation()
+    }
+
+    pub(super) async fn explain_analyze(&mut self, statement: &Statement) -> Result<Product> {
+        self.steps = Steps::analyzing();
+        // The commit comes after the explanation is sent, so a lone write cannot prepare early.
+        self.rules.commits = false;
+        let start = Instant::now();
+        let (rows, fate) = match self.dispatch(statement).await? {
+            Product::Rows { batches, .. } => {
+                (batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows() as u64)).await?, "found")
+            }
+            Product::Done { rows, .. } => (rows, "changed"),
+            Product::Load(_) => return Err(Error::unsupported("EXPLAIN of a load")),
+        };
+        let (plural, milliseconds) = (if rows == 1 { "" } else { "s" }, start.elapsed().as_secs_f64() * 1000.0);
+        self.steps.add(|| format!("The statement {fate} {rows} row{plural}, in {milliseconds:.3} ms."));
+        self.explanation()
+    }
+
+    pub(super) fn note_locks(&mut self, locks: &[Lock], catalog: &Catalog) {
+        if !locks.is_empty() {
+            self.steps.add(|| describe_locks(locks, catalog));
+        }
+    }
+
+    fn explanation(&mut self) -> Result<Product> {
+        let lines = std::mem::take(&mut self.steps).into_lines().into_iter().map(|line| row![line]);
         Ok(Product::ready(batch(explain_columns(), lines.collect())?, "EXPLAIN"))
     }
 
-    async fn describe(&mut self, request: Request<'_>, steps: &mut Steps) -> Result<()> {
+    async fn describe(&mut self, request: Request<'_>) -> Result<()> {
         let (snapshot, catalog) = self.snapshot()?;
-        let planned = self.plan(request, &snapshot, &catalog, true).await?;
+        let planned = self.plan(request, &snapshot, &catalog).await?;
         let locks = self.locks_for(request, &planned, &catalog)?;
-        if !locks.is_empty() {
-            steps.add(|| describe_locks(&locks, &catalog));
-        }
+        self.note_locks(&locks, &catalog);
         let target = match &planned.purpose {
             Purpose::Change(target) => Some((target, planned.locks_rows(target)?)),
             Purpose::Answer(_) => None,
@@ -57,13 +84,13 @@ impl Run {
         let on_amps = target.filter(|(target, locks_rows)| !locks_rows && !target.generates_identities);
         let reach = match (planned.source, target) {
             (Source::Plan(plan), _) => {
-                let placement = self.place(*plan, on_amps.map(|(target, _)| &target.write), &snapshot, steps).await?;
+                let placement = self.place(*plan, on_amps.map(|(target, _)| &target.write), &snapshot).await?;
                 placement.writes_on_amps.then(|| "an all-AMPs".to_owned())
             }
             (Source::Ready(rows), Some((target, _))) => reach_of_values(&rows, target)?,
             _ => None,
         };
-        steps.add(|| match target {
+        self.steps.add(|| match target {
             Some((target, _)) => describe_write(target, reach),
             None => "The rows are sent to the client.".to_owned(),
         });
@@ -104,7 +131,7 @@ fn reach_of_values(rows: &RecordBatch, target: &Target) -> Result<Option<String>
     Ok(Some(if amps == 1 { "a single-AMP" } else { "a group-AMP" }.to_owned()))
 }
 
-fn describe_write(Target { table, write, .. }: &Target, reach: Option<String>) -> String {
+pub(super) fn describe_write(Target { table, write, .. }: &Target, reach: Option<String>) -> String {
     let action = match write.shape {
         Shape::Insert | Shape::FillIndex => "insert into",
         Shape::Delete => "delete from",

@@ -10,7 +10,7 @@ use amphora_catalog::{Catalog, Change};
 use amphora_core::commit::RowCounts;
 use amphora_core::{AmpId, Code, Result, RowHash, StatementNo, TableDef, TableId, row_hashes};
 use amphora_exec::write::{Repeats, Shape};
-use amphora_planner::{Placement, Steps, optimize, scanned_tables};
+use amphora_planner::{Placement, optimize, scanned_tables};
 use amphora_sql::{CreateJoinIndex, TableName};
 use amphora_storage::Changed;
 use amphora_txn::{LockMode, LockTarget, Snapshot};
@@ -178,7 +178,7 @@ impl Run {
     ) -> Result<Placement> {
         self.supply_statistics(&scanned_tables(&plan)?, snapshot).await;
         let plan = optimize(plan, &self.planning.state)?;
-        let placement = self.place(plan, target.map(|target| &target.write), snapshot, &mut Steps::default()).await?;
+        let placement = self.place(plan, target.map(|target| &target.write), snapshot).await?;
         // Rows that are found by key are few, and a small write must not queue while it holds the index.
         Ok(Placement { is_heavy: !placement.stages.is_empty(), ..placement })
     }

@@ -22,7 +22,7 @@ use amphora_core::commit::{RowCounts, Vote};
 use amphora_core::{AmpId, Code, Error, Result, StorageId};
 use amphora_exec::Batches;
 use amphora_logical::{Parameter, Parameters};
-use amphora_planner::Planner;
+use amphora_planner::{Planner, Steps};
 use amphora_sql::{Isolation, Parsed, Statement};
 use amphora_txn::{Snapshot, Transaction};
 use arrow::array::RecordBatch;
@@ -159,6 +159,8 @@ pub(crate) struct Run {
     pub work: Work,
     pub planning: Box<Planning>,
     pub notices: Vec<Notice>,
+    /// Written down only for EXPLAIN.
+    pub steps: Steps,
 }
 
 impl Run {
@@ -177,7 +179,7 @@ impl Run {
         match statement {
             Statement::Query(select) => return self.query(select).await,
             Statement::CopyTo(copy) => return self.query(&copy.source).await,
-            Statement::Explain { analyze: true, .. } => return Err(Error::unsupported("EXPLAIN ANALYZE")),
+            Statement::Explain { analyze: true, statement } => return Box::pin(self.explain_analyze(statement)).await,
             Statement::Explain { statement, .. } => return Box::pin(self.explain(statement)).await,
             Statement::Check { table } => return Box::pin(self.check(table.as_ref())).await,
             Statement::ShowIndex(table) => return self.show_index(table),

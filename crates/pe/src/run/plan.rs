@@ -95,8 +95,9 @@ impl Run {
     pub(super) async fn prepare(&mut self, request: Request<'_>) -> Result<(Planned, Snapshot)> {
         'planning: loop {
             let (mut snapshot, catalog) = self.snapshot()?;
-            let mut planned = self.plan(request, &snapshot, &catalog, false).await?;
+            let mut planned = self.plan(request, &snapshot, &catalog).await?;
             let mut locks = self.locks_for(request, &planned, &catalog)?;
+            self.note_locks(&locks, &catalog);
             // Which rows a unique key leads to can change until they are locked.
             let follows_keys = !locks.is_empty() && planned.accesses.iter().any(|access| access.unique_keys.is_some());
             loop {
@@ -129,7 +130,6 @@ impl Run {
         request: Request<'_>,
         snapshot: &Snapshot,
         catalog: &Catalog,
-        is_explained: bool,
     ) -> Result<Planned> {
         if let Some(cached) = self.cached(request, catalog) {
             return self.plan_directly(cached, catalog);
@@ -146,7 +146,7 @@ impl Run {
         };
         let may_search =
             relations.tables.iter().any(|table| table.def.indexes.iter().any(|index| index.storage().is_none()));
-        if is_explained || may_search || !indexes.is_empty() || count_scans(&bound)? > 1 {
+        if self.steps.is_recording() || may_search || !indexes.is_empty() || count_scans(&bound)? > 1 {
             self.supply_statistics(&relations.tables, snapshot).await;
         }
         let state = &self.planning.state;

@@ -7,7 +7,7 @@ use amphora_core::{AmpId, Code, Error, Result};
 use amphora_exec::write::WritePlan;
 use amphora_exec::{Batches, Lookup, Query, QuerySpec};
 use amphora_functions::to_error;
-use amphora_planner::{AmpSet, Placement, Steps, accesses, place, subquery};
+use amphora_planner::{AmpSet, Placement, accesses, place, subquery};
 use amphora_sql::Select;
 use amphora_txn::{Route, Snapshot};
 use arrow::datatypes::SchemaRef;
@@ -42,7 +42,7 @@ impl Run {
         let plan = match source {
             Source::Ready(rows) => return Ok(stream::iter([Ok(rows)]).boxed()),
             Source::Plan(plan) => {
-                let placement = self.place(*plan, None, &snapshot, &mut Steps::default()).await?;
+                let placement = self.place(*plan, None, &snapshot).await?;
                 return self.start(placement, snapshot).await;
             }
             Source::Direct(plan) => plan,
@@ -63,21 +63,20 @@ impl Run {
         Ok(found.boxed())
     }
 
-    /// Runs the plan's scalar subqueries first, unless the steps are only being recorded.
+    /// Runs the plan's scalar subqueries first, unless it is only being explained.
     pub(super) fn place<'a>(
         &'a mut self,
         mut plan: LogicalPlan,
         write: Option<&'a Arc<WritePlan>>,
         snapshot: &'a Snapshot,
-        steps: &'a mut Steps,
     ) -> BoxFuture<'a, Result<Placement>> {
         async move {
             let mut values = Vec::new();
             for inner in subquery::collect(&plan)? {
-                let placement = self.place(LogicalPlan::clone(&inner), None, snapshot, steps).await?;
+                let placement = self.place(LogicalPlan::clone(&inner), None, snapshot).await?;
                 let data_type = inner.schema().field(0).data_type();
-                let value = match steps.is_recording() {
-                    true => steps.latest_value(data_type),
+                let value = match self.steps.is_dry() {
+                    true => self.steps.latest_value(data_type),
                     false => match only_value(self.start(placement, snapshot.clone()).await?).await? {
                         Some(value) => Expr::Literal(value, None),
                         None => Expr::Literal(ScalarValue::try_from(data_type).map_err(to_error)?, None),
@@ -88,10 +87,10 @@ impl Run {
             if !values.is_empty() {
                 plan = subquery::substitute(plan, &values)?;
             }
-            if !steps.is_recording() {
+            if !self.steps.is_dry() {
                 self.read_entries(&mut accesses(&plan)?, snapshot).await?;
             }
-            place(&plan, write, self.engine.coordinator.map(), &self.planning.state, steps).await
+            place(&plan, write, self.engine.coordinator.map(), &self.planning.state, &mut self.steps).await
         }
         .boxed()
     }
@@ -116,6 +115,7 @@ impl Run {
         }
 
         let (query, watch) = (Query::new(self.engine.node.clone(), spec, None), self.watch.clone());
+        let reading_log = self.steps.reading_log();
         let (sender, mut receiver) = mpsc::channel(QUEUED_BATCHES);
         let producer = self.engine.node.compute(async move {
             let _pinned = snapshot;
@@ -128,6 +128,10 @@ impl Run {
                         turn.take();
                         sender.send(batch).await.ok();
                     }
+                }
+                if let Some(log) = reading_log {
+                    let readings = query.readings().await?;
+                    log.lock().extend(readings);
                 }
                 Ok(())
             };

@@ -213,8 +213,17 @@ impl Session {
         let planning = self.planning.take().unwrap_or_else(|| Planning::new(&self.engine));
         let is_brief = planning.cache.has_plan(parsed);
         let (engine, parsed, parameters) = (self.engine.clone(), parsed.clone(), parameters.into());
-        let mut run =
-            Run { engine, parsed, parameters, rules, watch: watch.clone(), work, planning, notices: Vec::new() };
+        let mut run = Run {
+            engine,
+            parsed,
+            parameters,
+            rules,
+            watch: watch.clone(),
+            work,
+            planning,
+            notices: Vec::new(),
+            steps: <_>::default(),
+        };
         let running = Box::pin(async move {
             let product = match loaded {
                 Some(loaded) => Box::pin(run.after_load(&loaded)).await,

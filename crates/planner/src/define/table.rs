@@ -131,6 +131,7 @@ fn primary_index(table: &TableDef, clause: Option<&IndexClause>, keys: &[Key]) -
         (None, Some(key)) => {
             Some(PrimaryIndex { name: key.name.clone(), columns: ids(table, &key.columns)?, unique: true })
         }
+        (None, None) if table.hive_format.is_some() => None,
         (None, None) => {
             table.columns.first().map(|column| PrimaryIndex { name: None, columns: vec![column.id], unique: false })
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use amphora_core::{IndexKind, ROW_ID_COLUMNS, Result, SecondaryIndex, TableDef};
 use amphora_exec::bynet::Sought;
-use amphora_exec::{Lookup, PhysicalExpr, Plan, Site, Source, SourceExec};
+use amphora_exec::{Lookup, PhysicalExpr, Site, Source, SourceExec};
 use amphora_functions::to_error;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::cte_worktable::CteWorkTable;
@@ -16,6 +16,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use super::lower::lower;
 use super::spread::Spread;
 use super::{Placer, Rows};
+use crate::analysis::Metered;
 use crate::explain::about_rows;
 use crate::partition::{Constants, Eliminator};
 use crate::path::{Search, Way, best_search};
@@ -37,7 +38,7 @@ impl Placer<'_> {
         let mut access = TableAccess::of_filters(&table, filters)?;
         if let Some(keys) = &access.unique_keys {
             // EXPLAIN reads no entries.
-            let found = table.found.lock().get(keys).cloned().or_else(|| self.steps.is_recording().then(Vec::new));
+            let found = table.found.lock().get(keys).cloned().or_else(|| self.steps.is_dry().then(Vec::new));
             found.into_iter().for_each(|ids| access.set_found(ids));
         }
         let (source, site, spread, step) = match access.lookup(&read)? {
@@ -81,7 +82,7 @@ impl Placer<'_> {
             self.steps.extend(step, || format!("This answers for its tables, by way of index {}.", def.name));
         }
         let schema = Arc::new(table.schema().project(&fetched)?);
-        let mut plan: Plan = Arc::new(SourceExec::new(source, schema.clone(), None));
+        let mut plan = self.steps.meter(Arc::new(SourceExec::new(source, schema.clone(), None)), step, Metered::Read);
         if fetched != wanted {
             let column = |at: &usize| {
                 let name = schema.field(*at).name();

@@ -28,6 +28,7 @@ use futures::future::BoxFuture;
 
 use self::lower::lower;
 use self::spread::{Spread, columns_of};
+use crate::analysis::Metered;
 use crate::explain::{StepNo, Steps, sql};
 
 #[derive(Debug)]
@@ -119,13 +120,18 @@ struct Rows {
 }
 
 impl Placer<'_> {
-    fn node<'p>(&'p mut self, node: &'p LogicalPlan) -> BoxFuture<'p, Result<Rows>> {
+    async fn node(&mut self, node: &LogicalPlan) -> Result<Rows> {
+        let rows = self.operator(node).await?;
+        Ok(Rows { plan: self.steps.meter(rows.plan, rows.step, Metered::Given), ..rows })
+    }
+
+    fn operator<'p>(&'p mut self, node: &'p LogicalPlan) -> BoxFuture<'p, Result<Rows>> {
         match node {
             LogicalPlan::Aggregate(aggregate) => self.aggregate(node, aggregate).boxed(),
             LogicalPlan::Join(join) => self.join(node, join).boxed(),
             LogicalPlan::Limit(limit) => self.limit(node, limit).boxed(),
             LogicalPlan::Sort(sort) => self.sort(node, sort).boxed(),
-            LogicalPlan::SubqueryAlias(alias) => self.node(&alias.input),
+            LogicalPlan::SubqueryAlias(alias) => self.operator(&alias.input),
             LogicalPlan::TableScan(scan) => self.scan(node, scan, None).boxed(),
             LogicalPlan::Union(union) => self.union(node, union).boxed(),
             LogicalPlan::Window(window) => self.window(node, window).boxed(),

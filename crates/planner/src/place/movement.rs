@@ -15,6 +15,7 @@ use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 
 use super::spread::{Spread, columns_of};
 use super::{Placer, Rows};
+use crate::analysis::Metered;
 use crate::explain::list;
 use crate::table::physical_expr;
 
@@ -62,7 +63,8 @@ impl Placer<'_> {
     fn end_stage(&mut self, rows: &Rows, sink: Sink, schema: SchemaRef, order: Option<LexOrdering>) -> Result<Plan> {
         let id = StageId(self.stages.len());
         let replayed = self.recursions > 0 && matches!(sink, Sink::Gather);
-        self.stages.push(Stage { id, site: rows.site, plan: self.tidy(rows.plan.clone())?, sink });
+        let plan = self.steps.meter(rows.plan.clone(), rows.step, Metered::Given);
+        self.stages.push(Stage { id, site: rows.site, plan: self.tidy(plan)?, sink });
         Ok(Arc::new(SourceExec::new(Source::Receive(Receive { stage: id, site: rows.site, replayed }), schema, order)))
     }
 }
