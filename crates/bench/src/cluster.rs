@@ -65,12 +65,17 @@ impl Cluster {
         files::allocated_bytes(&self.directory).values().sum()
     }
 
+    /// With their sizes.
+    pub fn segments(&self) -> BTreeSet<(PathBuf, u64)> {
+        let files = files::allocated_bytes(&self.directory).into_iter();
+        files.filter(|(path, _)| path.extension().is_some_and(|it| it == "parquet")).collect()
+    }
+
     /// Waits until upkeep is done, and gives the time at which it last changed a segment.
     pub async fn settle(&self) -> Instant {
         let (mut segments, mut changed) = (BTreeSet::new(), Instant::now());
         while changed.elapsed() < QUIET_PERIOD {
-            let files = files::allocated_bytes(&self.directory).into_iter();
-            let found = files.filter(|(path, _)| path.extension().is_some_and(|it| it == "parquet")).collect();
+            let found = self.segments();
             if segments != found {
                 (segments, changed) = (found, Instant::now());
             }

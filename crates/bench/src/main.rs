@@ -7,7 +7,9 @@ mod cluster;
 mod copy;
 mod duckdb;
 mod files;
+mod hive;
 mod load_memory;
+mod paths;
 mod postgres;
 mod processes;
 mod report;
@@ -54,6 +56,10 @@ enum Benchmark {
     LoadMemory(load_memory::Options),
     /// Scans, disk use and restarts after single-row inserts and updates, beside the same rows bulk-loaded
     Churn(churn::Options),
+    /// Hive's workflow of loading, copying, indexing and looking up, beside PostgreSQL
+    Hive(hive::Options),
+    /// Lookups by each kind of index, and the use of partitions, at two sizes
+    Paths(paths::Options),
 }
 
 /// What every benchmark is given.
@@ -90,6 +96,8 @@ async fn main() -> Result<()> {
             Benchmark::Copy(options) => copy::run(&setup, options).await,
             Benchmark::LoadMemory(options) => load_memory::run(&setup, options).await,
             Benchmark::Churn(options) => churn::run(&setup, options).await,
+            Benchmark::Hive(options) => hive::run(&setup, options).await,
+            Benchmark::Paths(options) => paths::run(&setup, options).await,
         }
     };
     // Dropping the benchmark stops its processes.

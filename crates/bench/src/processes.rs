@@ -25,6 +25,12 @@ pub fn peak_bytes(process: u32) -> Option<u64> {
     Some(status(process, "VmHWM")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
 
+/// How much the process has read from files and pipes, whether or not the kernel had it cached.
+pub fn bytes_read(process: u32) -> Option<u64> {
+    let counts = fs::read_to_string(format!("/proc/{process}/io")).ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok())
+}
+
 /// The argument that follows `flag` on the process's command line.
 pub fn argument(process: u32, flag: &str) -> Option<String> {
     let line = fs::read_to_string(format!("/proc/{process}/cmdline")).ok()?;

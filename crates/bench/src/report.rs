@@ -28,8 +28,14 @@ pub fn sizes(label: &str, measured_bytes: u64, peer_bytes: u64) {
     ]);
 }
 
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
 pub fn milliseconds(time: Duration) -> String {
-    format!("{:.1} ms", time.as_secs_f64() * 1000.0)
+    let places = if time < Duration::from_millis(10) { 2 } else { 1 };
+    format!("{:.places$} ms", time.as_secs_f64() * 1000.0)
 }
 
 pub fn mebibytes(bytes: u64) -> String {

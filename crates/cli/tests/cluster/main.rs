@@ -28,3 +28,4 @@ mod random;
 mod reference;
 mod scripts;
 mod tpch;
+mod twins;
