@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::{env, fmt, mem};
+use std::{env, fmt};
 
 use anyhow::Result;
 use rustyline::error::ReadlineError;
@@ -26,8 +26,7 @@ impl fmt::Display for Abandoned {
 impl std::error::Error for Abandoned {}
 
 pub struct Terminal {
-    config: Config,
-    history: FileHistory,
+    editor: DefaultEditor,
     history_file: Option<PathBuf>,
     /// The rest of several lines that were pasted, or recalled, at once.
     queued: VecDeque<String>,
@@ -45,17 +44,13 @@ impl Terminal {
             // There is none before the first use.
             let _ = history.load(path);
         }
-        Ok(Self { config, history, history_file, queued: VecDeque::new() })
+        Ok(Self { editor: DefaultEditor::with_history(config, history)?, history_file, queued: VecDeque::new() })
     }
 
     /// The next line with its newline, none after Ctrl-D, or [`Abandoned`].
     pub fn line(&mut self, prompt: &str) -> Result<Option<String>> {
         if self.queued.is_empty() {
-            // An editor takes SIGINT for itself while it exists, and a running statement needs it back.
-            let mut editor = DefaultEditor::with_history(self.config.clone(), mem::take(&mut self.history))?;
-            let typed = editor.readline(prompt);
-            self.history = mem::take(editor.history_mut());
-            match typed {
+            match self.editor.readline(prompt) {
                 Ok(text) => self.queued.extend(text.split('\n').map(|line| format!("{line}\n"))),
                 Err(ReadlineError::Eof) => {}
                 Err(ReadlineError::Interrupted) => return Err(Abandoned.into()),
@@ -71,8 +66,8 @@ impl Terminal {
 
     /// Saves an entry at once, so that other shells and a crash lose nothing.
     pub fn remember(&mut self, entry: &str) {
-        if let (Ok(true), Some(path)) = (self.history.add(entry.trim_end()), &self.history_file)
-            && let Err(cause) = self.history.append(path)
+        if let (Ok(true), Some(path)) = (self.editor.history_mut().add(entry.trim_end()), &self.history_file)
+            && let Err(cause) = self.editor.history_mut().append(path)
         {
             note(format!("WARNING:  could not save the history in {}: {cause}", path.display()));
             self.history_file = None;
