@@ -1,5 +1,6 @@
 //! The AMP: a process that owns one directory of rows, and works on them for the PE.
 
+mod errands;
 mod service;
 
 use std::path::PathBuf;
@@ -49,14 +50,15 @@ pub async fn serve(options: AmpOptions, listener: TcpListener, shutdown: Cancell
             TcpIncoming::from(listener).with_nodelay(Some(true)),
         );
     let closing = store.clone();
+    let close = move || {
+        closing.close();
+        Ok(())
+    };
     tokio::select! {
-           outcome = server => outcome.map_err(Error::internal),
-           failure = store.failed() => Err(failure),
-           () = shutdown.cancelled() => amphora_exec::blocking(move || {
-    closing.close();
-    Ok(())
-    }).await,
-       }
+        outcome = server => outcome.map_err(Error::internal),
+        failure = store.failed() => Err(failure),
+        () = shutdown.cancelled() => amphora_exec::blocking(close).await,
+    }
 }
 
 fn admit(request: Request<()>, secret: Option<&str>) -> Result<Request<()>, Status> {

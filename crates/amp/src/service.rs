@@ -8,14 +8,15 @@ use amphora_exec::bynet::{
 };
 use amphora_exec::write::Change;
 use amphora_exec::{Node, Query, blocking, entries};
-use amphora_proto::bynet::Frame;
 use amphora_proto::bynet::amp_server::Amp;
+use amphora_proto::bynet::{Frame, Parcel};
 use amphora_storage::{Scan, Store};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
+#[derive(Clone)]
 pub struct AmpService {
     pub node: Arc<Node>,
     pub store: Store,
@@ -29,12 +30,19 @@ const READ_AHEAD_BYTES: usize = 256 << 10;
 
 #[tonic::async_trait]
 impl Amp for AmpService {
+    type ConverseStream = BoxStream<'static, Result<Parcel, Status>>;
     type LookupStream = Frames;
     type RunStream = Frames;
     type FetchStream = Frames;
 
     async fn control(&self, request: Request<Frame>) -> Answer<Frame> {
         answer(async { Ok(frame(&self.store.handle(message_of(request.get_ref())?).await?)) }).await
+    }
+
+    async fn converse(&self, request: Request<Streaming<Parcel>>) -> Answer<Self::ConverseStream> {
+        let service = self.clone();
+        let errands = request.into_inner().map_ok(move |parcel| service.clone().run_errand(parcel).map(Ok));
+        Ok(Response::new(errands.try_buffer_unordered(usize::MAX).boxed()))
     }
 
     async fn inspect(&self, request: Request<Frame>) -> Answer<Frame> {
@@ -107,9 +115,9 @@ impl Amp for AmpService {
 
     async fn fetch(&self, request: Request<Frame>) -> Answer<Frames> {
         let open = || {
-            let LaneRequest { epoch, lane } = message_of(request.get_ref())?;
+            let LaneRequest { epoch, lane, keys } = message_of(request.get_ref())?;
             self.store.check_epoch(epoch)?;
-            Ok::<_, Error>(self.node.read_lane(lane))
+            Ok::<_, Error>(self.node.read_lane(lane, keys))
         };
         streamed(stream::iter([open()]).try_flatten())
     }
@@ -117,7 +125,7 @@ impl Amp for AmpService {
     async fn feed(&self, request: Request<Streaming<Frame>>) -> Answer<Frame> {
         answer(async {
             let mut frames = request.into_inner().map_err(hung_up);
-            let LaneRequest { epoch, lane } = message_of(&frames.try_next().await?.unwrap_or_default())?;
+            let LaneRequest { epoch, lane, .. } = message_of(&frames.try_next().await?.unwrap_or_default())?;
             self.store.check_epoch(epoch)?;
             let packets = frames
                 .chain(stream::iter([Err(hung_up(Status::cancelled("")))]))
@@ -134,7 +142,7 @@ impl Amp for AmpService {
 type Round = (Vec<Packet>, Option<Scan>);
 type Reading = futures::future::BoxFuture<'static, Result<Round>>;
 
-fn read_ahead(mut scan: Scan) -> Result<Round> {
+pub fn read_ahead(mut scan: Scan) -> Result<Round> {
     let (mut packets, mut bytes) = (Vec::new(), 0);
     while bytes < READ_AHEAD_BYTES {
         let Some(batch) = scan.next().transpose()? else { return Ok((packets, None)) };

@@ -17,7 +17,7 @@ const QUIET_PERIOD: Duration = Duration::from_secs(3);
 /// Killed when dropped, as by `kill -9`.
 pub struct Cluster {
     pub grpc_address: String,
-    url: String,
+    pub url: String,
     directory: PathBuf,
     process: Child,
 }

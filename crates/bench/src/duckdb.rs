@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
+use amphora_bench::Table;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
@@ -53,6 +55,14 @@ impl DuckDb {
             Reply::Answer(answer) => Ok(answer),
             Reply::Error(error) => bail!("DuckDB failed: {error}"),
         }
+    }
+
+    /// Makes a table of a file, and gives the time until that is on the disk.
+    pub fn load(&mut self, table: Table, path: &Path) -> Result<Duration> {
+        self.run(&format!("CREATE TABLE {} ({})", table.name, table.columns))?;
+        let path = path.display().to_string().replace('\'', "''");
+        let copy = self.run(&format!("COPY {} FROM '{path}' (DELIMITER '|', HEADER false)", table.name))?;
+        Ok(Duration::from_secs_f64(copy.seconds))
     }
 
     pub fn version(&mut self) -> Result<String> {

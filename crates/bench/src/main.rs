@@ -2,6 +2,7 @@
 //!
 //! Times differ from one machine to the next, so each is shown beside a peer's from the same run.
 
+mod chart;
 mod churn;
 mod cluster;
 mod copy;
@@ -9,10 +10,14 @@ mod duckdb;
 mod files;
 mod hive;
 mod load_memory;
+mod locality;
 mod paths;
 mod postgres;
 mod processes;
 mod report;
+mod scale_out;
+mod scoreboard;
+mod short;
 mod tpch;
 mod wire;
 
@@ -48,9 +53,17 @@ struct Shape {
 
 #[derive(Subcommand)]
 enum Benchmark {
+    /// The headline figures, written into docs/performance.md with a chart
+    Scoreboard(scoreboard::Options),
+    /// Lookups and single-row inserts from pgbench, beside PostgreSQL
+    Short(short::Options),
+    /// A join on the primary index, beside the same join redistributed
+    Locality,
+    /// The rows scanned and the bytes sent by each AMP, in clusters of several sizes
+    ScaleOut(scale_out::Options),
     /// The queries of TPC-H, beside DuckDB on its own storage
     Tpch(tpch::Options),
-    /// COPY of TPC-H's orders with a unique primary index, beside PostgreSQL with a primary key
+    /// COPY of TPC-H's orders with a unique primary index, beside PostgreSQL, DuckDB and a table with none
     Copy(copy::Options),
     /// The peak memory of every process while `amphora load` loads a large file
     LoadMemory(load_memory::Options),
@@ -92,8 +105,12 @@ async fn main() -> Result<()> {
     let setup = Setup { binary, folder, shape };
     let run = async {
         match benchmark {
-            Benchmark::Tpch(options) => tpch::run(&setup, options).await,
-            Benchmark::Copy(options) => copy::run(&setup, options).await,
+            Benchmark::Tpch(options) => tpch::run(&setup, options).await.map(drop),
+            Benchmark::Scoreboard(options) => scoreboard::run(&setup, options).await,
+            Benchmark::Short(options) => short::run(&setup, options).await.map(drop),
+            Benchmark::Locality => locality::run(&setup).await.map(drop),
+            Benchmark::ScaleOut(options) => scale_out::run(&setup, options).await,
+            Benchmark::Copy(options) => copy::run(&setup, options).await.map(drop),
             Benchmark::LoadMemory(options) => load_memory::run(&setup, options).await,
             Benchmark::Churn(options) => churn::run(&setup, options).await,
             Benchmark::Hive(options) => hive::run(&setup, options).await,

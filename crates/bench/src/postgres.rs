@@ -22,7 +22,7 @@ const NOBODY: u32 = 65534;
 const LOG_FILE: &str = "log";
 
 pub struct Postgres {
-    url: String,
+    pub url: String,
     server: Child,
     installation: Installation,
 }
@@ -45,6 +45,10 @@ impl Installation {
 }
 
 impl Postgres {
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.installation.programs.join(name)
+    }
+
     pub fn start(programs: Option<PathBuf>, folder: &Path) -> Result<Self> {
         let programs = match programs {
             Some(programs) => programs.canonicalize()?,

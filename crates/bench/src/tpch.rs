@@ -19,6 +19,8 @@ use crate::files::table_file;
 use crate::wire::{self, Rows};
 use crate::{Setup, report};
 
+pub const RUNS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
+
 #[derive(Args)]
 pub struct Options {
     /// TPC-H's scale factor
@@ -28,14 +30,37 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..=22))]
     queries: Vec<i32>,
     /// How many timed runs each query gets
-    #[arg(long, default_value = "3")]
+    #[arg(long, default_value_t = RUNS)]
     runs: NonZeroUsize,
     /// A Python that has the duckdb package
     #[arg(long, default_value = "python3")]
     python: PathBuf,
 }
 
-pub async fn run(setup: &Setup, options: Options) -> Result<()> {
+impl Options {
+    pub fn at(scale: f64, python: PathBuf) -> Self {
+        Self { scale, queries: Vec::new(), runs: RUNS, python }
+    }
+}
+
+pub struct Timing {
+    pub query: i32,
+    pub ours: Duration,
+    pub theirs: Duration,
+}
+
+impl Timing {
+    pub fn total(timings: &[Self]) -> Self {
+        let sum = |part: fn(&Self) -> Duration| timings.iter().map(part).sum();
+        Self { query: 0, ours: sum(|timing| timing.ours), theirs: sum(|timing| timing.theirs) }
+    }
+
+    pub fn ratio(&self) -> f64 {
+        self.ours.div_duration_f64(self.theirs)
+    }
+}
+
+pub async fn run(setup: &Setup, options: Options) -> Result<Vec<Timing>> {
     let mut duckdb = loaded_duckdb(setup, &options)?;
     let cluster = loaded_cluster(setup, options.scale).await?;
     eprintln!("measuring {:?}", cluster.processes());
@@ -45,13 +70,12 @@ pub async fn run(setup: &Setup, options: Options) -> Result<()> {
     let caption = format!("TPC-H at scale factor {scale}; {}; warm, best of {runs}.", setup.describe());
     report::heading(&caption, &["Query", "Amphora", &format!("DuckDB {version}"), "Ratio"]);
     let numbers = if options.queries.is_empty() { (1..=22).collect() } else { options.queries };
-    let (mut our_total, mut their_total, mut failures) = (Duration::ZERO, Duration::ZERO, Vec::new());
+    let (mut timings, mut failures) = (Vec::new(), Vec::new());
     for number in numbers {
         match measure(&client, &mut duckdb, number, runs).await {
             Ok((ours, theirs)) => {
                 report::times(&number.to_string(), ours, theirs);
-                our_total += ours;
-                their_total += theirs;
+                timings.push(Timing { query: number, ours, theirs });
             }
             Err(error) => {
                 report::row(&[&number.to_string(), "failed", "", ""]);
@@ -60,8 +84,9 @@ pub async fn run(setup: &Setup, options: Options) -> Result<()> {
         }
     }
     ensure!(failures.is_empty(), "there is no total, because of\n{}", failures.join("\n"));
-    report::times("Total", our_total, their_total);
-    Ok(())
+    let total = Timing::total(&timings);
+    report::times("Total", total.ours, total.theirs);
+    Ok(timings)
 }
 
 /// Amphora's best time and DuckDB's.
@@ -106,21 +131,19 @@ fn loaded_duckdb(setup: &Setup, options: &Options) -> Result<DuckDb> {
         let drafts = tempfile::tempdir_in(&setup.folder)?;
         let draft = drafts.path().join("tpch.duckdb");
         let mut duckdb = DuckDb::open(&options.python, &draft)?;
-        let mut seconds = 0.0;
+        let mut time = Duration::ZERO;
         for table in TABLES {
-            let path = table_file(&setup.folder, table, options.scale)?.display().to_string().replace('\'', "''");
-            duckdb.run(&format!("CREATE TABLE {} ({})", table.name, table.columns))?;
-            seconds += duckdb.run(&format!("COPY {} FROM '{path}' (DELIMITER '|', HEADER false)", table.name))?.seconds;
+            time += duckdb.load(table, &table_file(&setup.folder, table, options.scale)?)?;
         }
-        seconds += duckdb.run("CHECKPOINT")?.seconds;
-        eprintln!("loaded DuckDB in {seconds:.1} s");
+        duckdb.run("CHECKPOINT")?;
+        eprintln!("loaded DuckDB in {time:.1?}");
         drop(duckdb);
         fs::rename(draft, &database)?;
     }
     DuckDb::open(&options.python, &database)
 }
 
-async fn loaded_cluster(setup: &Setup, scale: f64) -> Result<Cluster> {
+pub async fn loaded_cluster(setup: &Setup, scale: f64) -> Result<Cluster> {
     let directory = setup.folder.join(format!("tpch-sf{scale}-on-{}-amps", setup.shape.amps));
     if !directory.exists() {
         let draft = tempfile::tempdir_in(&setup.folder)?;

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use amphora_core::{Error, Result};
-use amphora_functions::to_error;
+use amphora_functions::{from_error, to_error};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
@@ -16,7 +16,8 @@ use datafusion::execution::memory_pool::UnboundedMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -26,15 +27,14 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::bynet::Packet;
-use crate::interrupt::watchful;
-use crate::join::Join;
 use crate::nested_loop::NestedLoop;
+use crate::pipeline::{Pipeline, Wishes};
 use crate::source::{one_partition, to_datafusion, with_schema, yielding};
 use crate::top::Top;
 use crate::{Batches, Node, PhysicalExpr, Plan, window};
 
 pub fn guard(plan: Plan, node: &Arc<Node>) -> Transformed<Plan> {
-    if !(plan.is::<HashJoinExec>()
+    if !(Pipeline::takes(&plan)
         || plan.is::<NestedLoopJoinExec>()
         || plan.is::<CrossJoinExec>()
         || plan.is::<RecursiveQueryExec>()
@@ -54,7 +54,7 @@ struct GuardedExec {
 
 impl GuardedExec {
     fn new(inner: Plan, node: Arc<Node>) -> Self {
-        let properties = match inner.is::<SortExec>() || inner.is::<WindowAggExec>() {
+        let properties = match inner.is::<SortExec>() || inner.is::<WindowAggExec>() || inner.is::<FilterExec>() {
             true => inner.properties().clone(),
             // A join that spills loses the order of its probe side.
             false => one_partition(EquivalenceProperties::new(inner.schema())),
@@ -88,26 +88,29 @@ impl ExecutionPlan for GuardedExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> DfResult<SendableRecordBatchStream> {
-        let rows_of =
-            |plan: &Plan| Ok::<_, DataFusionError>(plan.execute(0, context.clone())?.map_err(to_error).boxed());
-        // NOT IN must see every NULL of the other side, so it cannot be split.
-        let rows = if let Some(join) = self.inner.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
-            let (build, probe) = (rows_of(join.left())?, rows_of(join.right())?);
-            let spec = join.builder().with_filter(join.filter().map(watchful)).build()?;
-            Join::new(spec, self.node.clone()).run(build, probe).try_flatten_stream().boxed()
-        } else if let Some(join) = self.inner.downcast_ref::<NestedLoopJoinExec>() {
-            let (build, probe) = (rows_of(join.left())?, rows_of(join.right())?);
-            NestedLoop::new(join, self.node.clone()).run(build, probe).try_flatten_stream().boxed()
-        } else if let Some((sort, count)) = self.inner.downcast_ref::<SortExec>().zip(self.inner.fetch()) {
-            let top = Top { input: sort.input().clone(), order: sort.expr().clone(), count, node: self.node.clone() };
-            top.run(rows_of(sort.input())?).try_flatten_stream().boxed()
-        } else if let Some(spec) = self.inner.downcast_ref::<WindowAggExec>() {
-            window::run(spec, &self.node, rows_of(spec.input())?)
-        } else {
-            rows_of(&self.inner)?
-        };
-        Ok(to_datafusion(self.schema(), yielding(rows)))
+        let rows = Pipeline { node: self.node.clone(), context }.rows(&self.inner, Wishes::default());
+        Ok(to_datafusion(self.schema(), rows.map_err(from_error)?))
     }
+}
+
+pub fn unwrapped(plan: &Plan) -> &Plan {
+    plan.downcast_ref::<GuardedExec>().map_or(plan, |guarded| &guarded.inner)
+}
+
+/// Runs an operator that is no part of a [`Pipeline`].
+pub fn safely(plan: &Plan, node: &Arc<Node>, context: &Arc<TaskContext>) -> DfResult<Batches> {
+    let rows_of = |plan: &Plan| Ok::<_, DataFusionError>(plan.execute(0, context.clone())?.map_err(to_error).boxed());
+    Ok(yielding(if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        let (build, probe) = (rows_of(join.left())?, rows_of(join.right())?);
+        NestedLoop::new(join, node.clone()).run(build, probe).try_flatten_stream().boxed()
+    } else if let Some((sort, count)) = plan.downcast_ref::<SortExec>().zip(plan.fetch()) {
+        let top = Top { input: sort.input().clone(), order: sort.expr().clone(), count, node: node.clone() };
+        top.run(rows_of(sort.input())?).try_flatten_stream().boxed()
+    } else if let Some(spec) = plan.downcast_ref::<WindowAggExec>() {
+        window::run(spec, node, rows_of(spec.input())?)
+    } else {
+        rows_of(plan)?
+    }))
 }
 
 impl fmt::Debug for GuardedExec {

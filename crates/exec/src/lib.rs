@@ -16,6 +16,7 @@ mod memory;
 mod meter;
 mod nested_loop;
 mod node;
+mod pipeline;
 mod query;
 mod source;
 mod spool;
@@ -27,9 +28,10 @@ pub mod write;
 pub use codec::EncodedStage;
 pub use exchange::{Lane, evaluate};
 pub use meter::{MeterExec, Reading, Readings};
-pub use node::{LocalStore, Node, NodeOptions, blocking};
+pub use node::{LocalStore, Node, NodeOptions, blocking, without_panics};
+pub use pipeline::KeyTest;
 pub use query::{Query, QueryId, QuerySpec, RunningStages};
-pub use source::{Lookup, Receive, Source, SourceExec, TableRead, with_schema};
+pub use source::{Lookup, Receive, Source, SourceExec, TableRead, TableScan, with_schema};
 pub use stage::{Sink, Site, Stage, StageId};
 
 /// A stream of rows that fails with our own errors.

@@ -12,6 +12,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -60,7 +61,7 @@ thread_local! {
 #[derive(Clone, Debug)]
 pub struct MeterExec {
     pub(crate) number: usize,
-    input: Plan,
+    pub(crate) input: Plan,
     /// Set on the node that runs it.
     readings: SharedReadings,
 }
@@ -72,6 +73,28 @@ impl MeterExec {
 
     pub(crate) fn writing_to(&self, readings: SharedReadings) -> Self {
         Self { readings, ..self.clone() }
+    }
+
+    /// `size` gives an item's rows and bytes.
+    pub(crate) fn count<T: 'static, E: 'static>(
+        &self,
+        mut items: BoxStream<'static, Result<T, E>>,
+        size: fn(&T) -> (usize, usize),
+    ) -> BoxStream<'static, Result<T, E>> {
+        let (readings, number) = (self.readings.clone(), self.number);
+        Box::pin(stream::poll_fn(move |task| {
+            let (beside, start) = (TIME_BELOW.take(), Instant::now());
+            let polled = items.poll_next_unpin(task);
+            let (elapsed, mut readings) = (start.elapsed(), readings.lock());
+            let reading = readings.entry(number).or_default();
+            reading.time += elapsed.saturating_sub(TIME_BELOW.replace(beside.saturating_add(elapsed)));
+            if let Poll::Ready(Some(Ok(item))) = &polled {
+                let (rows, bytes) = size(item);
+                reading.rows += rows as u64;
+                reading.bytes += bytes as u64;
+            }
+            polled
+        }))
     }
 }
 
@@ -104,21 +127,8 @@ impl ExecutionPlan for MeterExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream, DataFusionError> {
-        let (mut rows, readings, number) =
-            (self.input.execute(partition, context)?, self.readings.clone(), self.number);
-        let metered = stream::poll_fn(move |task| {
-            let (beside, start) = (TIME_BELOW.take(), Instant::now());
-            let polled = rows.poll_next_unpin(task);
-            let (elapsed, mut readings) = (start.elapsed(), readings.lock());
-            let reading = readings.entry(number).or_default();
-            reading.time += elapsed.saturating_sub(TIME_BELOW.replace(beside.saturating_add(elapsed)));
-            if let Poll::Ready(Some(Ok(batch))) = &polled {
-                reading.rows += batch.num_rows() as u64;
-                reading.bytes += size_bytes(batch) as u64;
-            }
-            polled
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), metered)))
+        let rows = self.count(self.input.execute(partition, context)?, |rows| (rows.num_rows(), size_bytes(rows)));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }
 }
 

@@ -130,7 +130,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
-pub(crate) async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         Err(Error::internal(text.unwrap_or("a step panicked")))

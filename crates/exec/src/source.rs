@@ -1,12 +1,12 @@
 //! The leaves of a stage: where its rows come from.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use amphora_core::partition::PartitionSet;
 use amphora_core::{AmpId, Error, Result, StorageId, StoredColumn};
 use amphora_functions::from_error;
-use amphora_storage::ColumnRange;
+use amphora_storage::{ColumnRange, Survey};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DataFusionError;
@@ -16,16 +16,19 @@ use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, Partitioning
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::bynet::{LookupRequest, Sought};
+use crate::exchange::receive;
+use crate::pipeline::KeyTest;
 use crate::{Batches, PhysicalExpr, Plan, Query, Site, StageId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Source {
-    /// On an AMP: its rows of a table. The ranges only let it skip; a filter follows.
-    Scan(TableRead, Vec<ColumnRange>),
+    /// On an AMP: its rows of a table.
+    Scan(TableScan),
     /// On an AMP: those of them that an index finds, or that a statement changed.
     Search(TableRead, Sought),
     /// On the PE: certain rows, by one direct call to each AMP that may have some.
@@ -40,6 +43,15 @@ pub struct TableRead {
     pub with_row_ids: bool,
     /// Rows of other partitions need not be read.
     pub partitions: PartitionSet,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableScan {
+    pub table: TableRead,
+    /// These only let it skip; a filter follows.
+    pub ranges: Vec<ColumnRange>,
+    /// Where its columns are among those read. Empty unless all are.
+    pub primary_index: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,13 +76,14 @@ pub struct SourceExec {
     properties: Arc<PlanProperties>,
     /// Set on the node that runs it.
     query: Option<Arc<Query>>,
+    survey: OnceLock<Result<Arc<Survey>>>,
 }
 
 impl SourceExec {
     /// `order` is for gathering on the PE, from AMPs that each send their rows in that order.
     pub fn new(source: Source, schema: SchemaRef, order: Option<LexOrdering>) -> Self {
         let properties = one_partition(EquivalenceProperties::new_with_orderings(schema, order.clone()));
-        Self { source, order, properties, query: None }
+        Self { source, order, properties, query: None, survey: OnceLock::new() }
     }
 
     pub(crate) fn source(&self) -> &Source {
@@ -81,22 +94,38 @@ impl SourceExec {
         Self { query: Some(query.clone()), ..self.clone() }
     }
 
-    fn open(&self) -> Result<Batches> {
-        let query = self.query.as_ref().ok_or_else(|| Error::internal("a source ran outside any query"))?;
-        let schema = self.schema();
+    fn query(&self) -> Result<&Arc<Query>> {
+        self.query.as_ref().ok_or_else(|| Error::internal("a source ran outside any query"))
+    }
+
+    /// A scan's rows. It is taken once, however many slices are read.
+    pub(crate) fn survey(&self) -> Result<Arc<Survey>> {
+        let Source::Scan(TableScan { table, ranges, .. }) = &self.source else {
+            return Err(Error::internal("only a scan can be surveyed"));
+        };
+        let take = || {
+            let (query, TableRead { storage, columns, with_row_ids, partitions }) = (self.query()?, table);
+            let store = query.node.local()?.store.within(partitions.clone());
+            store.survey(query.view(query.own_peer()?), *storage, columns, *with_row_ids, ranges).map(Arc::new)
+        };
+        self.survey.get_or_init(take).clone()
+    }
+
+    /// Rows that fail one of `keys` may be left out.
+    pub(crate) fn open(&self, keys: Vec<KeyTest>) -> Result<Batches> {
+        let (query, schema) = (self.query()?, self.schema());
         let rows = match &self.source {
-            Source::Receive(from) => return Ok(crate::exchange::receive(query, from, &schema, self.order.as_ref())),
+            Source::Receive(from) => return Ok(yielding(receive(query, from, &schema, self.order.as_ref(), keys))),
             Source::Lookup(lookup) => lookup.run(query)?,
             Source::Search(table, sought) => {
                 stream::iter(sought.find(&query.node.local()?.store, query.view(query.own_peer()?), table)?).boxed()
             }
-            Source::Scan(table, ranges) => {
-                let view = query.view(query.own_peer()?);
-                let store = query.node.local()?.store.within(table.partitions.clone());
-                stream::iter(store.scan(view, table.storage, &table.columns, table.with_row_ids, ranges)?).boxed()
+            Source::Scan(_) => {
+                let blocks = self.survey()?.blocks(None);
+                return Ok(yielding(stream::iter(blocks).map(move |block| block?.into_batch(&schema)).boxed()));
             }
         };
-        Ok(rows.map(move |batch| with_schema(batch?, &schema)).boxed())
+        Ok(yielding(rows.map(move |batch| with_schema(batch?, &schema)).boxed()))
     }
 }
 
@@ -137,7 +166,7 @@ impl ExecutionPlan for SourceExec {
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream, DataFusionError> {
-        Ok(to_datafusion(self.schema(), yielding(self.open().map_err(from_error)?)))
+        Ok(to_datafusion(self.schema(), self.open(Vec::new()).map_err(from_error)?))
     }
 }
 
@@ -163,7 +192,7 @@ pub(crate) fn to_datafusion(schema: SchemaRef, rows: Batches) -> SendableRecordB
 }
 
 /// Gives the thread back after every few batches, so that the query can be stopped and others can run.
-pub(crate) fn yielding(rows: Batches) -> Batches {
+pub(crate) fn yielding<T: 'static>(rows: BoxStream<'static, T>) -> BoxStream<'static, T> {
     const SLICE: std::time::Duration = std::time::Duration::from_millis(2);
     stream::unfold((rows, std::time::Instant::now()), |(mut rows, mut since)| async move {
         if since.elapsed() > SLICE {

@@ -16,6 +16,7 @@ use amphora_core::{Result, SqlType, TableDef, ViewDef};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
@@ -79,24 +80,34 @@ pub struct PrimaryIndex {
     pub unique: bool,
 }
 
-/// Tells the optimizer a table's primary index, if it has one.
-pub type PrimaryIndexes<'a> = &'a dyn Fn(&dyn TableProvider) -> Option<PrimaryIndex>;
+/// A column's frequent values, each with its share of the rows that are not NULL.
+pub type FrequentValues = Arc<[(ScalarValue, f64)]>;
+
+/// What the optimizer needs to know of a table, and DataFusion has no place for.
+#[derive(Clone, Debug, Default)]
+pub struct TableFacts {
+    pub primary_index: Option<PrimaryIndex>,
+    /// By position in the provider's schema, if known.
+    pub frequent: Arc<[FrequentValues]>,
+}
+
+pub type FactsOf<'a> = &'a dyn Fn(&dyn TableProvider) -> TableFacts;
 
 /// Rewrites a bound plan, or one built on top of it, into the cheapest equivalent found. The left input of each join is
 /// the side to build. The only subqueries left are uncorrelated `Expr::ScalarSubquery`s, themselves optimized.
 pub fn optimize(
     plan: LogicalPlan,
-    primary_indexes: PrimaryIndexes,
+    table_facts: FactsOf,
     join_indexes: JoinIndexes,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
-    rewrite::optimize(&plan, primary_indexes, join_indexes, state)
+    rewrite::optimize(&plan, table_facts, join_indexes, state)
 }
 
 /// How many rows each node of an optimized plan is expected to give: a node, then its inputs from left to right, as
 /// `LogicalPlan::apply` visits them.
-pub fn estimate_all_rows(plan: &LogicalPlan) -> Result<Vec<f64>> {
-    let mut raiser = raise::Raiser::new(&|_| None);
+pub fn estimate_all_rows(plan: &LogicalPlan, table_facts: FactsOf) -> Result<Vec<f64>> {
+    let mut raiser = raise::Raiser::new(table_facts);
     raiser.rows = Some(Vec::new());
     raiser.raise(plan)?;
     Ok(raiser.rows.unwrap_or_default())

@@ -17,7 +17,7 @@ use amphora_core::*;
 use amphora_exec::bynet::Sought;
 use amphora_exec::{Lookup, TableRead, entries};
 use amphora_functions::to_error;
-use amphora_storage::IndexSearch;
+use amphora_storage::{ColumnStatistics, IndexSearch};
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -211,9 +211,12 @@ impl<'t, 'e> Search<'t, 'e> {
         if let Some((count, values)) =
             [key.len(), 1].into_iter().find_map(|count| Some((count, key_values(def, &key[..count], filters)?)))
         {
-            let distinct = columns(count)
-                .map(|columns| columns.iter().map(|column| column.distinct.estimate().max(1) as f64).product::<f64>());
-            let rows = all_rows.zip(distinct).map(|(rows, distinct)| rows.min(rows / distinct * values.len() as f64));
+            let rows = all_rows.zip(columns(count)).map(|(rows, columns)| {
+                let share_of_key = |key: &Vec<&Expr>| -> f64 {
+                    key.iter().zip(&columns).map(|(value, column)| share_holding(value, column, rows)).product()
+                };
+                rows * values.iter().map(share_of_key).sum::<f64>().min(1.0)
+            });
             return Some(Self { index, rows, is_whole: count == key.len(), condition: Condition::Equal(values) });
         }
 
@@ -248,6 +251,19 @@ impl<'t, 'e> Search<'t, 'e> {
                 IndexSearch::between(file_key(table, self.index), min.as_ref(), max.as_ref()).map(Some)
             }
         }
+    }
+}
+
+/// The share of a table's `rows` in which a column is expected to have a value.
+fn share_holding(value: &Expr, column: &ColumnStatistics, rows: f64) -> f64 {
+    let distinct = column.distinct.estimate().max(1) as f64;
+    let Some(value) = value.as_literal().and_then(|value| Value::from_array(&value.to_array().ok()?, 0).ok()) else {
+        return 1.0 / distinct;
+    };
+    let share = |count: u64| count as f64 / rows.max(1.0);
+    match column.frequent.iter().find(|(frequent, _)| *frequent == value) {
+        Some((_, count)) => share(*count),
+        None => (1.0 - share(column.frequent.iter().map(|(_, count)| count).sum())).max(0.0) / distinct,
     }
 }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use amphora_core::partition::PartitionSet;
-use amphora_core::{AmpId, ROW_ID_COLUMNS, Result, RowId, TableDef, Value, row_id_fields};
+use amphora_core::{AmpId, ROW_ID_COLUMNS, Result, RowId, SqlType, TableDef, Value, row_id_fields};
 use amphora_exec::bynet::Sought;
 use amphora_exec::{PhysicalExpr, Plan, TableRead};
 use amphora_functions::to_error;
-use amphora_logical::PrimaryIndex;
+use amphora_logical::{PrimaryIndex, TableFacts};
 use amphora_storage::TableStatistics;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
@@ -125,9 +125,9 @@ impl TableProvider for StoredTable {
         let slots = &mut statistics.column_statistics[self.first_column()..];
         for ((column, known), slot) in self.def.columns.iter().zip(&stored.columns).zip(slots) {
             let bound = |value: &Option<Value>| {
-                let array = value.as_ref().and_then(|value| value.to_array(column.sql_type, 1).ok());
-                array
-                    .and_then(|array| ScalarValue::try_from_array(&array, 0).ok())
+                value
+                    .as_ref()
+                    .and_then(|value| scalar(value, column.sql_type))
                     .map_or(Precision::Absent, Precision::Inexact)
             };
             *slot = ColumnStatistics {
@@ -156,9 +156,26 @@ pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> 
     crate::optimize_with(plan, &[], state)
 }
 
-pub(crate) fn primary_index(provider: &dyn TableProvider) -> Option<PrimaryIndex> {
-    let table = provider.downcast_ref::<StoredTable>()?;
-    Some(PrimaryIndex { columns: table.primary_index(), unique: table.def.primary_index.as_ref()?.unique })
+pub(crate) fn facts(provider: &dyn TableProvider) -> TableFacts {
+    let Some(table) = provider.downcast_ref::<StoredTable>() else { return TableFacts::default() };
+    let primary_index = table
+        .def
+        .primary_index
+        .as_ref()
+        .map(|index| PrimaryIndex { columns: table.primary_index(), unique: index.unique });
+    let of_columns = table.stored_statistics().into_iter().flat_map(|stored| {
+        table.def.columns.iter().zip(&stored.columns).map(|(column, known)| {
+            let filled = stored.rows.saturating_sub(known.nulls).max(1) as f64;
+            let each = known.frequent.iter();
+            each.filter_map(|(value, rows)| Some((scalar(value, column.sql_type)?, *rows as f64 / filled))).collect()
+        })
+    });
+    let frequent = std::iter::repeat_n(Default::default(), table.first_column()).chain(of_columns).collect();
+    TableFacts { primary_index, frequent }
+}
+
+fn scalar(value: &Value, sql_type: SqlType) -> Option<ScalarValue> {
+    ScalarValue::try_from_array(&value.to_array(sql_type, 1).ok()?, 0).ok()
 }
 
 /// The stored tables of which a plan may read any row.

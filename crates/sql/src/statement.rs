@@ -144,6 +144,8 @@ pub enum Statement {
     Check {
         table: Option<TableName>,
     },
+    /// ANALYZE and COLLECT STATISTICS: tables, each with any columns that were named. None means all.
+    Analyze(Vec<(TableName, Vec<Name>)>),
     /// Ends a session.
     AbortSession(u32),
     /// Stops the statement that a session is running.

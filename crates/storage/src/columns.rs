@@ -51,24 +51,12 @@ impl Chunk {
 
     /// About how much memory the rows take, counting every string buffer that they keep alive.
     pub fn pinned_weight(&self) -> usize {
-        self.weigh(pinned_bytes)
+        self.columns.iter().map(|column| weigh(column, pinned_bytes)).sum()
     }
 
     /// About how much memory the rows would take by themselves.
     pub fn weight(&self) -> usize {
-        self.weigh(StringViewArray::total_buffer_bytes_used)
-    }
-
-    fn weigh(&self, long_strings: fn(&StringViewArray) -> usize) -> usize {
-        let of = |column: &ArrayRef| match column.data_type() {
-            DataType::Utf8View => column.len() * size_of::<u128>() + long_strings(column.as_string_view()),
-            DataType::Binary => {
-                let offsets = column.as_binary::<i32>().offsets();
-                column.len() * size_of::<i32>() + (offsets[column.len()] - offsets[0]) as usize
-            }
-            other => column.len() * other.primitive_width().unwrap_or(1),
-        };
-        self.columns.iter().map(of).sum()
+        self.columns.iter().map(weight).sum()
     }
 
     /// Copies strings out of buffers that are mostly other rows'.
@@ -123,6 +111,21 @@ impl Chunk {
         let width = chunks.first().map_or(0, |chunk| chunk.columns.len());
         let parts = |column: usize| chunks.iter().map(|chunk| chunk.columns[column].as_ref()).collect::<Vec<_>>();
         (0..width).map(|column| Ok(combine(&parts(column))?)).collect()
+    }
+}
+
+pub(crate) fn weight(column: &ArrayRef) -> usize {
+    weigh(column, StringViewArray::total_buffer_bytes_used)
+}
+
+fn weigh(column: &ArrayRef, long_strings: fn(&StringViewArray) -> usize) -> usize {
+    match column.data_type() {
+        DataType::Utf8View => column.len() * size_of::<u128>() + long_strings(column.as_string_view()),
+        DataType::Binary => {
+            let offsets = column.as_binary::<i32>().offsets();
+            column.len() * size_of::<i32>() + (offsets[column.len()] - offsets[0]) as usize
+        }
+        other => column.len() * other.primitive_width().unwrap_or(1),
     }
 }
 

@@ -12,23 +12,27 @@
 //! | Rows are sorted and staged | `writer`, `sort` |
 //! | The statement ends, and is checked | `statement`, `unique` |
 //! | The transaction prepares and commits | `protocol`, `state`, `records` |
-//! | Reads see it | `table`, `deletes`, `partitions`, `scan`, `index`, `changed` |
+//! | Reads see it | `table`, `deletes`, `partitions`, `scan`, `survey`, `packed`, `index`, `changed` |
 //! | Small writes become segments, which merge | `upkeep`, `merge_lane`, `policy`, `merge` |
 
 mod changed;
 mod check;
 mod columns;
 mod deletes;
+mod frequent;
+mod haste;
 mod index;
 mod merge;
 mod merge_lane;
 mod options;
+mod packed;
 mod partitions;
 mod policy;
 mod protocol;
 mod records;
 mod scan;
 mod segment;
+mod selection;
 mod sketch;
 mod small;
 mod sort;
@@ -36,6 +40,7 @@ mod state;
 mod statement;
 mod statistics;
 mod store;
+mod survey;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -44,10 +49,14 @@ mod upkeep;
 mod writer;
 
 pub use changed::Changed;
+pub use haste::without_disk;
 pub use index::IndexSearch;
 pub use options::Options;
+pub use packed::Column;
 pub use scan::{ColumnRange, Scan};
+pub use selection::Selection;
 pub use sketch::DistinctSketch;
 pub use statistics::{ColumnStatistics, TableStatistics};
 pub use store::{ReadView, Store};
+pub use survey::{Block, Blocks, Extent, HashRange, Survey};
 pub use writer::{WriteContext, Writer};

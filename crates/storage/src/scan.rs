@@ -1,21 +1,20 @@
 //! Reads the rows that a snapshot sees: all of them block by block, or those of some hashes page by page.
-//!
-//! A cached block with no deleted row is handed on as it is, without a copy.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use amphora_core::{ColumnId, Result, RowId, SqlType, StoredColumn, Timestamp, Value};
-use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use crate::Options;
 use crate::columns::{Chunk, Wanted, hashes, longs};
 use crate::partitions::Partitions;
 use crate::segment::{Caching, Footer, Segment, Span};
 use crate::small::{self, SmallRow};
 use crate::table::Part;
+use crate::{Block, Options, Selection, Survey};
 
 pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 
@@ -29,7 +28,7 @@ pub struct ColumnRange {
 }
 
 impl ColumnRange {
-    fn excludes(&self, segment: &Segment, footer: &Footer, block: usize) -> bool {
+    pub(crate) fn excludes(&self, segment: &Segment, footer: &Footer, block: usize) -> bool {
         let (Some(position), Some(column)) =
             (segment.position_of(self.column), segment.entry.columns.iter().find(|column| column.id == self.column))
         else {
@@ -83,14 +82,7 @@ pub(crate) struct Live {
 
 impl Live {
     pub fn scan(self, wanted: Arc<[Wanted]>, ranges: Arc<[ColumnRange]>, block_rows: usize) -> Chunks {
-        let small = small_chunks(self.rows, wanted.clone(), block_rows);
-        let segments = self.parts.into_iter().flat_map(move |part| {
-            let (segment, ranges) = (part.part.segment.clone(), ranges.clone());
-            let keep =
-                move |footer: &Footer, block| !ranges.iter().any(|range| range.excludes(&segment, footer, block));
-            part.blocks_in(&self.partitions, wanted.clone(), Caching::Use, keep)
-        });
-        Box::new(segments.chain(small))
+        Box::new(Survey { live: self, wanted, ranges, block_rows }.blocks(None).map(|block| block?.unpack()))
     }
 
     /// The rows that have one of these ascending ids.
@@ -120,7 +112,11 @@ impl Live {
     }
 }
 
-fn small_chunks(rows: Vec<SmallRow>, wanted: Arc<[Wanted]>, size: usize) -> impl Iterator<Item = Result<Chunk>> {
+pub(crate) fn small_chunks(
+    rows: Vec<SmallRow>,
+    wanted: Arc<[Wanted]>,
+    size: usize,
+) -> impl Iterator<Item = Result<Chunk>> {
     let size = size.max(1);
     (0..rows.len()).step_by(size).map(move |start| small::to_chunk(&rows[start..rows.len().min(start + size)], &wanted))
 }
@@ -196,7 +192,8 @@ impl LivePart {
             Err(error) => return Box::new(std::iter::once(Err(error))),
         };
         Box::new(footer.spans(partitions).into_iter().filter_map(move |(block, span)| {
-            keep(&footer, block).then(|| self.block(&footer, span, &wanted, caching).transpose())?
+            let read = || self.block(&footer, span, footer.rows_of(span), &wanted, caching).transpose();
+            Some(keep(&footer, block).then(read)??.and_then(Block::unpack))
         }))
     }
 
@@ -227,33 +224,40 @@ impl LivePart {
                 let dates = longs(&self.read(&footer, span, &[Wanted::Committed], Caching::Use)?.columns[0]);
                 rows.retain(|row| dates[*row as usize] <= self.snapshot.0);
             }
-            self.read(&footer, span, &wanted, Caching::Use)?.pick(rows)
+            self.pick(&footer, span, rows, &wanted, Caching::Use)
         }))
     }
 
-    fn block(&self, footer: &Footer, span: Span, wanted: &[Wanted], caching: Caching) -> Result<Option<Chunk>> {
-        Ok(match self.mask(footer, span, caching)? {
-            None => Some(self.read(footer, span, wanted, caching)?),
-            Some(mask) if mask.true_count() == 0 => None,
-            Some(mask) => Some(self.read(footer, span, wanted, caching)?.filter(&mask)?),
-        })
-    }
-
-    /// Which rows are live. None if all are.
-    fn mask(&self, footer: &Footer, span: Span, caching: Caching) -> Result<Option<BooleanArray>> {
-        let rows = footer.rows_of(span);
+    /// The live ones among some `rows` of a span, if there are any.
+    pub fn block(
+        &self,
+        footer: &Footer,
+        span: Span,
+        rows: Range<u32>,
+        wanted: &[Wanted],
+        caching: Caching,
+    ) -> Result<Option<Block>> {
+        let whole = footer.rows_of(span);
+        let within = (rows.start - whole.start) as usize..(rows.end - whole.start) as usize;
+        let mut selection = Selection::All(rows.len());
         let mut hidden = self.hidden.iter().flat_map(|hidden| hidden.range(rows.clone())).peekable();
-        if hidden.peek().is_none() && !self.has_newer_rows() {
-            return Ok(None);
+        if hidden.peek().is_some() {
+            let mut is_live = vec![true; rows.len()];
+            hidden.for_each(|position| is_live[(position - rows.start) as usize] = false);
+            selection.retain(|row| is_live[row]);
         }
-        let mut mask = BooleanBufferBuilder::new(rows.len());
-        mask.append_n(rows.len(), true);
-        hidden.for_each(|position| mask.set_bit((position - rows.start) as usize, false));
         if self.has_newer_rows() {
             let dates = longs(&self.read(footer, span, &[Wanted::Committed], caching)?.columns[0]);
-            (0..rows.len()).filter(|row| dates[*row] > self.snapshot.0).for_each(|row| mask.set_bit(row, false));
+            selection.retain(|row| dates[within.start + row] <= self.snapshot.0);
         }
-        Ok(Some(mask.finish().into()))
+        if selection.is_empty() {
+            return Ok(None);
+        }
+        let mut columns = self.part.segment.read_packed(footer, span, wanted, self.part.earliest(), caching)?.columns;
+        if rows != whole {
+            columns.iter_mut().for_each(|column| *column = column.slice(within.clone()));
+        }
+        Ok(Some(Block { columns, selection }))
     }
 
     fn matching(self, sought: Arc<[u32]>, partitions: &Partitions, wanted: Arc<[Wanted]>, caching: Caching) -> Chunks {
@@ -271,7 +275,7 @@ impl LivePart {
         &self,
         footer: &Footer,
         page: usize,
-        rows: std::ops::Range<u32>,
+        rows: Range<u32>,
         mut sought: &[u32],
         wanted: &[Wanted],
         caching: Caching,
@@ -297,14 +301,19 @@ impl LivePart {
         if positions.is_empty() {
             return Ok(None);
         }
-        self.read(footer, span, wanted, caching)?.pick(positions).map(Some)
+        self.pick(footer, span, positions, wanted, caching).map(Some)
+    }
+
+    fn pick(&self, footer: &Footer, span: Span, rows: Vec<u32>, wanted: &[Wanted], caching: Caching) -> Result<Chunk> {
+        let block = self.part.segment.read_packed(footer, span, wanted, self.part.earliest(), caching)?;
+        Block { selection: Selection::Rows(rows), ..block }.unpack()
     }
 
     fn has_newer_rows(&self) -> bool {
         self.part.segment.entry.latest.is_some_and(|latest| latest > self.snapshot)
     }
 
-    fn read(&self, footer: &Footer, span: Span, wanted: &[Wanted], caching: Caching) -> Result<Chunk> {
+    pub fn read(&self, footer: &Footer, span: Span, wanted: &[Wanted], caching: Caching) -> Result<Chunk> {
         self.part.segment.read(footer, span, wanted, self.part.earliest(), caching)
     }
 }

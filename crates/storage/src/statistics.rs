@@ -1,4 +1,4 @@
-//! What the planner and the size views ask about a table. It comes from footers, not from rows.
+//! What the planner and the size views ask about a table. It comes from footers, and from a few pages.
 
 use amphora_core::{Result, StoredColumn, Timestamp, Value};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ pub struct ColumnStatistics {
     pub max: Option<Value>,
     pub nulls: u64,
     pub distinct: DistinctSketch,
+    /// Values that fill much of the column, each with about how many rows hold it.
+    pub frequent: Vec<(Value, u64)>,
 }
 
 impl TableStatistics {
@@ -56,6 +58,9 @@ impl TableStatistics {
         for (column, statistics) in columns.iter().zip(&mut statistics) {
             statistics.add_values(column, &values_of(&live.rows, column).collect::<Vec<_>>())?;
             statistics.nulls = statistics.nulls.min(rows);
+            if statistics.distinct.estimate() < rows / 10 * 9 {
+                statistics.frequent = live.frequent_values(column, rows)?;
+            }
         }
         let in_files: u64 = version.parts().map(|part| part.segment.entry.file_bytes).sum();
         let recorded =
@@ -83,6 +88,12 @@ impl ColumnStatistics {
         other.min.iter().chain(&other.max).for_each(|value| self.widen(value));
         self.nulls += other.nulls;
         self.distinct.merge(&other.distinct);
+        for (value, rows) in &other.frequent {
+            match self.frequent.iter_mut().find(|(known, _)| known == value) {
+                Some((_, known)) => *known += rows,
+                None => self.frequent.push((value.clone(), *rows)),
+            }
+        }
     }
 
     fn add_values(&mut self, column: &StoredColumn, values: &[&Value]) -> Result<()> {

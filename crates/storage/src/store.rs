@@ -19,6 +19,7 @@ use tokio::sync::watch;
 
 use crate::check::Check;
 use crate::columns::Wanted;
+use crate::haste::check_may_wait;
 use crate::partitions::Partitions;
 use crate::records::Records;
 use crate::scan::{Live, coalesce};
@@ -26,7 +27,7 @@ use crate::segment::{Caching, Files};
 use crate::state::State;
 use crate::table::{Version, When};
 use crate::upkeep::{Lanes, Workers};
-use crate::{Changed, ColumnRange, IndexSearch, Options, Scan, TableStatistics, WriteContext, Writer};
+use crate::{Changed, ColumnRange, IndexSearch, Options, Scan, Survey, TableStatistics, WriteContext, Writer};
 
 const SCRATCH_FOLDER: &str = "scratch";
 
@@ -152,6 +153,19 @@ impl Store {
         let live = self.live(view, storage, None, columns)?;
         let wanted = Wanted::list(columns, with_row_ids).into();
         Ok(Scan::new(live.scan(wanted, ranges.into(), self.shared.files.options.block_rows), columns, with_row_ids))
+    }
+
+    /// The same rows, packed as the cache has them.
+    pub fn survey(
+        &self,
+        view: ReadView,
+        storage: StorageId,
+        columns: &[StoredColumn],
+        with_row_ids: bool,
+        ranges: &[ColumnRange],
+    ) -> Result<Survey> {
+        let (live, wanted) = (self.live(view, storage, None, columns)?, Wanted::list(columns, with_row_ids).into());
+        Ok(Survey { live, wanted, ranges: ranges.into(), block_rows: self.shared.files.options.block_rows })
     }
 
     /// The rows that have one of these row hashes, each once.
@@ -299,6 +313,7 @@ impl Store {
     ) -> Result<Live> {
         // A row has no place to tell until it is in a segment.
         if columns.iter().any(|column| [ColumnId::SEGMENT, ColumnId::POSITION].contains(&column.id)) {
+            check_may_wait()?;
             self.shared.flush_now(storage)?;
         }
         self.version(view, storage, hashes)?.live(view.snapshot)

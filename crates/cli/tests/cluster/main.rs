@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `AMPHORA_TEST_FLIPS` | how many bytes of each stored file are flipped, one at a time |
 //! | `AMPHORA_TEST_KILLS` | how many times the bank test kills nodes |
+//! | `AMPHORA_TEST_RECORD` | records the plans of TPC-H afresh, in `tests/plans` |
 //! | `AMPHORA_TEST_SLT` | runs only the scripts whose names contain this |
 //! | `AMPHORA_TEST_SEED`, `AMPHORA_TEST_QUERIES` | the seed and the number of random queries |
 //! | `AMPHORA_TEST_TPCH_SF1` | runs TPC-H at scale factor 1, against the published answers |

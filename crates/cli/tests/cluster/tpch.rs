@@ -1,6 +1,8 @@
 //! The 22 queries of TPC-H on four AMPs: small against DataFusion, or at scale factor 1 against the
 //! published answers.
 
+use std::path::Path;
+
 use amphora_bench::{TABLES, Table, statements};
 use tpchgen::q_and_a::answers_sf1;
 
@@ -8,6 +10,8 @@ use crate::harness::{Client, Cluster, Rows, setting};
 use crate::reference::{Reference, difference};
 
 const SMALL_SCALE: f64 = 0.01;
+/// Large enough for the tables to differ in size as they do at any scale above.
+const PLANNED_SCALE: f64 = 0.1;
 
 async fn load(client: &Client, scale: f64) {
     for table in TABLES {
@@ -91,4 +95,33 @@ async fn all_22_answers_are_right() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// So that a change which makes more rows move shows in a diff.
+#[tokio::test]
+async fn the_plans_are_those_on_record() {
+    let cluster = Cluster::new(4).await;
+    let client = cluster.connect().await;
+    load(&client, PLANNED_SCALE).await;
+    let mut plans = String::new();
+    for number in 1..=22 {
+        for sql in statements(number) {
+            if sql.starts_with("select") {
+                plans += &format!(
+                    "Query {number}\n{}\n\n",
+                    client.query(&format!("EXPLAIN {sql}")).await.concat().join("\n")
+                );
+            } else {
+                client.execute(&sql).await;
+            }
+        }
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/plans/tpch.txt");
+    if setting::<String>("AMPHORA_TEST_RECORD").is_some() {
+        std::fs::write(&path, &plans).unwrap();
+    }
+    let recorded = std::fs::read_to_string(&path).unwrap();
+    let change = plans.split("\n\n").zip(recorded.split("\n\n")).find(|(plan, recorded)| plan != recorded);
+    let (plan, before) = change.unwrap_or_default();
+    assert!(plans == recorded, "{plan}\n\nwas\n\n{before}\n\nIf that is meant, run this with AMPHORA_TEST_RECORD=1.");
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use amphora_core::commit::{Reply, Request};
 use amphora_core::{AmpId, Code, Epoch, Error, Result};
-use amphora_proto::bynet::Frame;
 use amphora_proto::bynet::amp_client::AmpClient;
+use amphora_proto::bynet::{Errand, Frame, Parcel};
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -17,8 +17,9 @@ use tonic::metadata::BinaryMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status, Streaming};
 
+use super::conversation::Conversation;
 use super::{Inspection, LaneRequest, LookupRequest, Packet, RunRequest, frame, message_of, packets_to_frames};
-use crate::Lane;
+use crate::{KeyTest, Lane};
 
 pub const SECRET_KEY: &str = "amphora-secret-bin";
 
@@ -56,6 +57,7 @@ pub struct Bynet(Arc<Connections>);
 
 struct Connections {
     by_address: Mutex<HashMap<String, [Channel; 2]>>,
+    conversations: Mutex<HashMap<String, Arc<Conversation>>>,
     secret: Option<BinaryMetadataValue>,
     network: Handle,
 }
@@ -67,14 +69,23 @@ impl Bynet {
     pub fn new(secret: Option<&str>) -> Self {
         Self(Arc::new(Connections {
             by_address: Mutex::default(),
+            conversations: Mutex::default(),
             secret: secret.map(|secret| BinaryMetadataValue::from_bytes(secret.as_bytes())),
             network: Handle::current(),
         }))
     }
 
     pub async fn control(&self, address: &str, request: &Request) -> Result<Reply> {
-        let reply = self.client(address, Traffic::Short)?.control(self.request(frame(request))).await;
-        message_of(reply.map_err(|status| Error::new(Code::AmpUnavailable, root_cause(&status)))?.get_ref())
+        let reply = match request {
+            // These find out whether the AMP is there, so they must not depend on an earlier call's stream.
+            Request::Hello { .. } | Request::Handshake { .. } | Request::Heartbeat { .. } => self
+                .client(address, Traffic::Short)?
+                .control(self.request(frame(request)))
+                .await
+                .map(Response::into_inner),
+            _ => self.conversation(address)?.call(Errand::Control, vec![frame(request)]).await.map(only_frame),
+        };
+        message_of(&reply.map_err(|status| Error::new(Code::AmpUnavailable, root_cause(&status)))?)
     }
 
     pub async fn inspect<T: DeserializeOwned>(&self, peer: &Peer, inspection: &Inspection) -> Result<T> {
@@ -82,13 +93,21 @@ impl Bynet {
     }
 
     pub fn lookup(&self, peer: &Peer, lookup: &LookupRequest) -> Result<Packets> {
-        let (mut client, request) = (self.client(&peer.address, Traffic::Short)?, self.request(frame(lookup)));
-        Ok(peer.packets(async move { client.lookup(request).await }))
+        let (bynet, peer, request) = (self.clone(), peer.clone(), frame(lookup));
+        let packets = async move {
+            let reply = bynet.errand(&peer, Errand::Lookup, vec![request.clone()]).await?;
+            if !reply.is_declined {
+                return Ok(futures::stream::iter(reply.frames.into_iter().map(Packet::from_frame)).boxed());
+            }
+            let (mut client, request) = (bynet.client(&peer.address, Traffic::Bulk)?, bynet.request(request));
+            Ok::<_, Error>(peer.packets(async move { client.lookup(request).await }))
+        };
+        Ok(packets.try_flatten_stream().boxed())
     }
 
-    pub(crate) fn fetch(&self, peer: &Peer, lane: Lane) -> Result<Packets> {
+    pub(crate) fn fetch(&self, peer: &Peer, lane: Lane, keys: Vec<KeyTest>) -> Result<Packets> {
         let mut client = self.client(&peer.address, Traffic::Bulk)?;
-        let request = self.request(frame(&LaneRequest { epoch: peer.epoch, lane }));
+        let request = self.request(frame(&LaneRequest { epoch: peer.epoch, lane, keys }));
         Ok(peer.packets(async move { client.fetch(request).await }))
     }
 
@@ -100,7 +119,7 @@ impl Bynet {
     }
 
     pub(crate) async fn feed(&self, peer: &Peer, lane: Lane, packets: Packets) -> Result<()> {
-        let header = frame(&LaneRequest { epoch: peer.epoch, lane });
+        let header = frame(&LaneRequest { epoch: peer.epoch, lane, keys: Vec::new() });
         // A cancelled call also ends the stream, so an empty frame marks the true end.
         let frames = futures::stream::iter([header])
             .chain(packets_to_frames(packets))
@@ -112,12 +131,35 @@ impl Bynet {
     pub(crate) async fn write<T: DeserializeOwned>(
         &self,
         peer: &Peer,
-        short: bool,
         frames: impl Stream<Item = Frame> + Send + 'static,
     ) -> Result<T> {
-        let mut client = self.client(&peer.address, if short { Traffic::Short } else { Traffic::Bulk })?;
+        let mut client = self.client(&peer.address, Traffic::Bulk)?;
         let frames: BoxStream<'static, Frame> = frames.boxed();
         peer.reply(client.write(self.request(frames)).boxed().await)
+    }
+
+    pub(crate) async fn write_at_once<T: DeserializeOwned>(&self, peer: &Peer, frames: Vec<Frame>) -> Result<T> {
+        message_of(&only_frame(self.errand(peer, Errand::Write, frames).await?))
+    }
+
+    async fn errand(&self, peer: &Peer, errand: Errand, frames: Vec<Frame>) -> Result<Parcel> {
+        let reply = self.conversation(&peer.address)?.call(errand, frames).await;
+        reply.map_err(|status| peer.unavailable(root_cause(&status)))
+    }
+
+    fn conversation(&self, address: &str) -> Result<Arc<Conversation>> {
+        let mut all = self.0.conversations.lock();
+        if let Some(open) = all.get(address).filter(|conversation| !conversation.is_over()) {
+            return Ok(open.clone());
+        }
+        let mut client = self.client(address, Traffic::Short)?;
+        let (conversation, listening) = Conversation::new(|requests| {
+            let requests = self.request(requests);
+            async move { client.converse(requests).await }.boxed()
+        });
+        self.0.network.spawn(listening);
+        all.insert(address.to_owned(), conversation.clone());
+        Ok(conversation)
     }
 
     fn request<T>(&self, body: T) -> tonic::Request<T> {
@@ -172,6 +214,10 @@ impl Peer {
             .map(move |frame| Packet::from_frame(frame.map_err(|status| peer.unavailable(root_cause(&status)))?))
             .boxed()
     }
+}
+
+fn only_frame(reply: Parcel) -> Frame {
+    reply.frames.into_iter().next().unwrap_or_default()
 }
 
 fn root_cause(status: &Status) -> String {

@@ -4,7 +4,7 @@ use amphora_core::{BucketMap, Epoch, Layout, Result, RowHash, RowId, StorageId, 
 use amphora_storage::{Changed, IndexSearch, ReadView, Scan, Store};
 use serde::{Deserialize, Serialize};
 
-use crate::{EncodedStage, Lane, QueryId, QuerySpec, TableRead};
+use crate::{EncodedStage, KeyTest, Lane, QueryId, QuerySpec, TableRead};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Inspection {
@@ -69,4 +69,6 @@ pub struct RunRequest {
 pub struct LaneRequest {
     pub epoch: Epoch,
     pub lane: Lane,
+    /// For a `Fetch`: rows that fail one of these need not be sent.
+    pub keys: Vec<KeyTest>,
 }

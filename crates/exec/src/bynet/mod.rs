@@ -1,6 +1,7 @@
 //! Calls between nodes: their messages, their framing, and the calling side.
 
 mod client;
+mod conversation;
 mod frames;
 mod messages;
 

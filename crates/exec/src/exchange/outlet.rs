@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::Lane;
 use crate::Node;
 use crate::bynet::Packet;
+use crate::pipeline::KeyTest;
 use crate::spool::Spool;
 
 const QUEUE_BYTES: usize = 1 << 20;
@@ -30,6 +31,7 @@ impl Outlets {
         registry.get(&lane).and_then(Weak::upgrade).unwrap_or_else(|| {
             let outlet = Arc::new(Outlet {
                 lane,
+                keys: Mutex::default(),
                 registry: self.0.clone(),
                 state: Mutex::default(),
                 readable: Notify::new(),
@@ -43,6 +45,8 @@ impl Outlets {
 
 pub struct Outlet {
     pub lane: Lane,
+    /// Rows that fail one of these are of no use to the reader.
+    pub keys: Mutex<Vec<KeyTest>>,
     registry: Arc<Registry>,
     state: Mutex<State>,
     readable: Notify,
@@ -176,8 +180,10 @@ impl Drop for Reader {
 
 impl Node {
     /// Serves a `Fetch`.
-    pub fn read_lane(&self, lane: Lane) -> BoxStream<'static, Result<Packet>> {
-        self.outlets.open(lane).read()
+    pub fn read_lane(&self, lane: Lane, keys: Vec<KeyTest>) -> BoxStream<'static, Result<Packet>> {
+        let outlet = self.outlets.open(lane);
+        *outlet.keys.lock() = keys;
+        outlet.read()
     }
 
     /// Serves a `Feed`. It lasts until the reader is done, as nothing else keeps the outlet alive.

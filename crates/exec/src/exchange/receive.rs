@@ -14,14 +14,26 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::Lane;
+use crate::pipeline::KeyTest;
 use crate::source::with_schema;
 use crate::{BATCH_ROWS, Batches, Query, Receive, Site, StageId};
 
+/// Each test goes to every sender.
+const MOST_TEST_BYTES: usize = 1 << 20;
+
 /// The rows that a stage makes for this node. With an order, each AMP sends its rows in it, and they are merged.
-pub fn receive(query: &Arc<Query>, from: &Receive, schema: &SchemaRef, order: Option<&LexOrdering>) -> Batches {
+/// The senders are told of `keys`, so that they need not send rows that fail one.
+pub fn receive(
+    query: &Arc<Query>,
+    from: &Receive,
+    schema: &SchemaRef,
+    order: Option<&LexOrdering>,
+    mut keys: Vec<KeyTest>,
+) -> Batches {
+    keys.retain(|test| query.amp.is_some() && test.size_bytes() <= MOST_TEST_BYTES);
     let (query, from, schema, order) = (query.clone(), from.clone(), schema.clone(), order.cloned());
     let rows = async move {
-        let open = || combine(&query, lanes(&query, from.stage, from.site, &schema)?, &schema, order.as_ref());
+        let open = || combine(&query, lanes(&query, from.stage, from.site, &schema, &keys)?, &schema, order.as_ref());
         if !from.replayed {
             return open();
         }
@@ -32,7 +44,7 @@ pub fn receive(query: &Arc<Query>, from: &Receive, schema: &SchemaRef, order: Op
     rows.try_flatten_stream().boxed()
 }
 
-fn lanes(query: &Query, stage: StageId, site: Site, schema: &SchemaRef) -> Result<Vec<Batches>> {
+fn lanes(query: &Query, stage: StageId, site: Site, schema: &SchemaRef, keys: &[KeyTest]) -> Result<Vec<Batches>> {
     let writers = match site {
         Site::Pe => vec![None],
         Site::Amps => query.spec.peers.iter().map(Some).collect(),
@@ -41,8 +53,8 @@ fn lanes(query: &Query, stage: StageId, site: Site, schema: &SchemaRef) -> Resul
     for writer in writers {
         let lane = Lane { query: query.spec.id, stage, from: writer.map(|peer| peer.amp), to: query.amp };
         let packets = match writer {
-            Some(peer) if lane.from != lane.to => query.node.bynet.fetch(peer, lane)?,
-            _ => query.node.read_lane(lane),
+            Some(peer) if lane.from != lane.to => query.node.bynet.fetch(peer, lane, keys.to_vec())?,
+            _ => query.node.read_lane(lane, keys.to_vec()),
         };
         let schema = schema.clone();
         lanes.push(packets.map(move |packet| with_schema(packet?.decode()?, &schema)).boxed());

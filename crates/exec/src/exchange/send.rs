@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amphora_core::{Code, Error, Result};
+use amphora_storage::{Block, Selection};
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 
@@ -37,7 +38,11 @@ pub async fn send(mut rows: Batches, sink: &Sink, sender: &Sender) -> Result<()>
                 let splitter = splitter.get_or_insert_with(|| Splitter::new(batch.schema(), sender.outlets.len()));
                 let hashes = amphora_core::row_hashes(&super::evaluate(keys, &batch)?, batch.num_rows())?;
                 let owners = hashes.iter().map(|hash| map.owner_of_row(amphora_core::RowHash(*hash)).index());
-                for (reader, full) in splitter.push(&batch, owners)? {
+                let columns = Block::of(batch.clone()).columns;
+                let wanted = |reader: usize, rows: &mut Selection| {
+                    sender.outlets[reader].keys.lock().iter_mut().for_each(|test| test.apply(&columns, rows));
+                };
+                for (reader, full) in splitter.push(&batch, owners, wanted)? {
                     sender.send_to(reader, full).await?;
                 }
             }

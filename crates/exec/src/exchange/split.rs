@@ -2,6 +2,7 @@
 
 use amphora_core::Result;
 use amphora_functions::to_error;
+use amphora_storage::Selection;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{BatchCoalescer, take_arrays};
 use arrow::datatypes::SchemaRef;
@@ -21,14 +22,18 @@ impl Splitter {
         Self { destinations: (0..destinations).map(|_| (BatchCoalescer::new(schema.clone(), BATCH_ROWS), 0)).collect() }
     }
 
-    /// Takes a destination for each row, and returns the batches that are now full.
+    /// Takes a destination for each row, and returns the batches that are now full. `narrow` may drop some of a
+    /// destination's rows.
     pub fn push(
         &mut self,
         batch: &RecordBatch,
         destinations: impl Iterator<Item = usize>,
+        narrow: impl Fn(usize, &mut Selection),
     ) -> Result<Vec<(usize, RecordBatch)>> {
         let row_bytes = crate::spool::size_bytes(batch) / batch.num_rows().max(1);
-        for (destination, rows) in rows_by_group(batch, destinations, self.destinations.len())? {
+        for (destination, mut rows) in members(destinations, self.destinations.len()) {
+            narrow(destination, &mut rows);
+            let rows = pick(batch, rows)?;
             let (held, held_bytes) = &mut self.destinations[destination];
             *held_bytes += rows.num_rows() * row_bytes;
             held.push_batch(rows)?;
@@ -62,20 +67,26 @@ pub fn rows_by_group(
     groups: impl Iterator<Item = usize>,
     group_count: usize,
 ) -> Result<Vec<(usize, RecordBatch)>> {
-    let mut members = vec![Vec::new(); group_count];
+    members(groups, group_count).map(|(group, rows)| Ok((group, pick(batch, rows)?))).collect()
+}
+
+fn members(groups: impl Iterator<Item = usize>, group_count: usize) -> impl Iterator<Item = (usize, Selection)> {
+    let mut members = vec![Vec::with_capacity(groups.size_hint().0 / group_count * 9 / 8); group_count];
     for (row, group) in (0u32..).zip(groups) {
         members[group].push(row);
     }
-    let take = |rows: Vec<u32>| {
-        if rows.len() == batch.num_rows() {
-            return Ok(batch.clone());
+    members.into_iter().map(Selection::Rows).enumerate().filter(|(_, rows)| !rows.is_empty())
+}
+
+fn pick(batch: &RecordBatch, rows: Selection) -> Result<RecordBatch> {
+    match rows {
+        Selection::Rows(rows) if rows.len() < batch.num_rows() => {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None)?;
+            Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None)?;
-        RecordBatch::try_new_with_options(batch.schema(), columns, &options)
-    };
-    let filled = members.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
-    filled.map(|(group, rows)| Ok((group, take(rows)?))).collect()
+        _ => Ok(batch.clone()),
+    }
 }
 
 pub fn evaluate(exprs: &[PhysicalExpr], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {

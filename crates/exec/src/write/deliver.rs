@@ -43,7 +43,7 @@ impl Delivery {
             if is_local {
                 node.local()?.intake.receive(header, queue.map(Ok)).await
             } else {
-                node.bynet.write(&peer, false, frames(&header, queue)).await
+                node.bynet.write(&peer, frames(&header, queue)).await
             }
         });
         self.calls.insert(amp, Call { changes, reply: AbortOnDropHandle::new(reply), is_local });
@@ -85,7 +85,7 @@ impl Call {
 /// Sends all that a small statement has for one AMP.
 pub async fn deliver_at_once(node: &Node, peer: &Peer, header: WriteHeader, changes: Vec<Change>) -> Result<Staged> {
     let changes = stream::iter(changes.into_iter().map(Some).chain([None]));
-    node.bynet.write(peer, true, frames(&header, changes)).await
+    node.bynet.write_at_once(peer, frames(&header, changes).collect().await).await
 }
 
 fn frames<S: Stream<Item = Option<Change>>>(header: &WriteHeader, changes: S) -> impl Stream<Item = Frame> + use<S> {

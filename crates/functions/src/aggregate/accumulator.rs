@@ -16,6 +16,9 @@ use super::Statistic;
 use crate::from_error;
 use crate::types::Type;
 
+/// So many rows of one group are added up in registers.
+const STRETCH_ROWS: usize = 64;
+
 /// What is to be made of a total.
 #[derive(Clone, Copy, Debug)]
 pub struct Goal {
@@ -116,7 +119,16 @@ impl<T: ArrowPrimitiveType, S: Add<T::Native>> GroupsAccumulator for Totals<T, S
         self.totals.resize(group_count, S::default());
         let (totals, values) = (&mut self.totals[..], &columns[0].as_primitive::<T>().values()[..]);
         match counted_rows(&columns[0], filter) {
-            None => groups.iter().zip(values).for_each(|(group, value)| totals[*group].add(*value, 1)),
+            None => groups.chunks(STRETCH_ROWS).zip(values.chunks(STRETCH_ROWS)).for_each(|(groups, values)| {
+                let first = groups[0];
+                if groups.last() == Some(&first) && groups.iter().fold(0, |other, group| other | (group ^ first)) == 0 {
+                    let mut total = totals[first];
+                    values.iter().for_each(|value| total.add(*value, 1));
+                    totals[first] = total;
+                } else {
+                    groups.iter().zip(values).for_each(|(group, value)| totals[*group].add(*value, 1));
+                }
+            }),
             Some(rows) => rows.valid_indices().for_each(|row| totals[groups[row]].add(values[row], 1)),
         }
         Ok(())

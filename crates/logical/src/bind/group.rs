@@ -98,7 +98,11 @@ impl Binder<'_> {
             }
             let (name, value) = self.key_of(item)?;
             // EXPLAIN shows this name.
-            let name = if name == label::UNNAMED { format!("{item:.MAX_LABEL_CHARS$}", item = item.to_string()) } else { name };
+            let name = if name == label::UNNAMED {
+                format!("{item:.MAX_LABEL_CHARS$}", item = item.to_string())
+            } else {
+                name
+            };
             let value = value.canonical()?.expr;
             set.push(grouping.keys.iter().position(|(_, known)| *known == value).unwrap_or_else(|| {
                 grouping.keys.push((value.try_as_col().cloned().unwrap_or_else(|| self.new_column(&name)), value));

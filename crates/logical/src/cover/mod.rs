@@ -20,7 +20,7 @@ use recursive::recursive;
 
 use self::block::Block;
 use self::imply::Equals;
-use crate::PrimaryIndexes;
+use crate::FactsOf;
 use crate::plan::expr::{self, rename, sides, uses, uses_all};
 use crate::plan::{Col, ColSet, JoinKind, Op, Plan, Scan};
 use crate::raise::Raiser;
@@ -87,30 +87,30 @@ struct Demand {
 
 struct Coverer<'c, 'a> {
     context: &'c mut Context<'a>,
-    primary_indexes: PrimaryIndexes<'c>,
+    table_facts: FactsOf<'c>,
     stored: &'c [Stored],
 }
 
 impl Context<'_> {
     /// The plan's conditions must have been pushed down, and its columns pruned.
-    pub fn use_join_indexes(&mut self, plan: Plan, wanted: &ColSet, primary_indexes: PrimaryIndexes) -> Result<Plan> {
+    pub fn use_join_indexes(&mut self, plan: Plan, wanted: &ColSet, table_facts: FactsOf) -> Result<Plan> {
         let indexes = self.join_indexes.all;
         if indexes.is_empty() {
             return Ok(plan);
         }
-        let stored = indexes.iter().map(|index| self.stored(index, primary_indexes)).collect::<Result<Vec<_>>>()?;
+        let stored = indexes.iter().map(|index| self.stored(index, table_facts)).collect::<Result<Vec<_>>>()?;
         let stored: Vec<Stored> = stored.into_iter().flatten().collect();
         let demand = Demand { columns: wanted.clone(), ..Demand::default() };
-        let plan = Coverer { context: self, primary_indexes, stored: &stored }.plan(plan, &demand)?;
+        let plan = Coverer { context: self, table_facts, stored: &stored }.plan(plan, &demand)?;
         Ok(prune(self.push_down(plan, Vec::new(), &[])?, wanted))
     }
 
-    fn stored(&mut self, index: &JoinIndex, primary_indexes: PrimaryIndexes) -> Result<Option<Stored>> {
-        let mut raiser = Raiser::new(primary_indexes);
+    fn stored(&mut self, index: &JoinIndex, table_facts: FactsOf) -> Result<Option<Stored>> {
+        let mut raiser = Raiser::new(table_facts);
         raiser.columns = std::mem::take(&mut self.columns);
         let (plan, cols) = raiser.raise(&index.rows)?;
         self.columns = raiser.columns;
-        let plan = self.simplify_plan(plan, primary_indexes)?;
+        let plan = self.simplify_plan(plan, table_facts)?;
         let block = Block::of(&plan);
         let scans: Option<Vec<Scan>> = block.inputs.iter().map(|input| scan_of(input).cloned()).collect();
         let equals = Equals::of(&block.conditions, &self.columns);
@@ -217,7 +217,7 @@ impl<'c> Coverer<'c, '_> {
         let scan = Scan {
             columns: (0..stored.columns.len()).map(column).collect::<Result<_>>()?,
             alias: "index".to_owned(),
-            primary_index: (self.primary_indexes)(&*table),
+            facts: (self.table_facts)(&*table),
             table,
         };
         let cover = Cover { stored, replaced, names, scan, conditions: Vec::new() };

@@ -1,6 +1,6 @@
 //! Guesses how many rows a plan gives.
 //!
-//! Values are taken to be spread evenly, and columns to be independent. Each column has a *domain*: the number of values
+//! Values are taken to be spread evenly, unless they are known to be frequent, and columns to be independent. Each column has a *domain*: the number of values
 //! that it draws from. A condition on the column narrows its domain, but one on another column does not, as that leaves
 //! a random sample of the same values. Two rows then match on a key with a chance of one in the larger domain, however
 //! either input has been filtered, which makes the estimate of a join independent of the order of the joins below it.
@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
+use crate::FrequentValues;
 use crate::plan::expr::{self, Key, column_within};
 use crate::plan::{Aggregate, Col, ColSet, JoinKind, Op, Plan, Scan, Union};
 
@@ -37,6 +38,7 @@ pub struct Spread {
     /// The share of rows in which it is NULL.
     nulls: f64,
     range: Option<(f64, f64)>,
+    frequent: FrequentValues,
     /// Whether it is the result of an aggregate function.
     aggregated: bool,
     /// The tables that hold this column or one known to equal it, each by its first column and with its rows.
@@ -59,6 +61,7 @@ impl Spread {
             copies: (rows / domain).max(1.0),
             nulls: 0.0,
             range: None,
+            frequent: FrequentValues::default(),
             aggregated: false,
             tables: Vec::new(),
         }
@@ -68,6 +71,16 @@ impl Spread {
     pub fn distinct(&self, rows: f64) -> f64 {
         let sampled = (rows / (self.domain * self.copies)).min(1.0);
         (self.domain * (1.0 - (1.0 - sampled).powf(self.copies))).min(rows).max(1.0)
+    }
+
+    /// The share of rows that hold a value, of those that hold any.
+    fn share_of(&self, value: &ScalarValue) -> f64 {
+        let known = self.frequent.iter().find(|(frequent, _)| frequent == value).map(|(_, share)| *share);
+        known.unwrap_or_else(|| {
+            let rest = 1.0 - self.frequent.iter().map(|(_, share)| share).sum::<f64>();
+            // The sample may have missed a few.
+            rest.max(0.01) / (self.domain - self.frequent.len() as f64).max(1.0)
+        })
     }
 
     /// The spread of two columns where they are equal.
@@ -201,14 +214,15 @@ impl Estimate {
             let data_type = schema.field(*at).data_type();
             let whole = data_type.is_integer() || *data_type == arrow::datatypes::DataType::Date32;
             let most = range.filter(|_| whole).map(|(min, max)| max - min + 1.0);
-            let unique = scan.primary_index.as_ref().is_some_and(|index| index.unique && index.columns == [*at]);
+            let unique = scan.facts.primary_index.as_ref().is_some_and(|index| index.unique && index.columns == [*at]);
             let counted = known.and_then(|known| known.distinct_count.get_value()).map(|count| *count as f64);
             let domain = if unique { rows } else { counted.or(most).unwrap_or_else(|| (rows / 10.0).max(200.0)) };
             let nulls = known.and_then(|known| known.null_count.get_value()).map_or(0.0, |count| *count as f64 / rows);
             let spread = Spread::over(domain.min(most.unwrap_or(rows)).min(rows), rows);
+            let frequent = scan.facts.frequent.get(*at).cloned().unwrap_or_default();
             columns.insert(
                 *col,
-                Spread { nulls: nulls.min(1.0), range, tables: vec![(scan.columns[0].0, rows)], ..spread },
+                Spread { nulls: nulls.min(1.0), range, frequent, tables: vec![(scan.columns[0].0, rows)], ..spread },
             );
         }
         Self { rows, columns }
@@ -243,7 +257,11 @@ impl Estimate {
             Some(sets) => sets.sets.iter().map(|set| groups(set.iter().map(|at| &keys[*at]).collect())).sum(),
             None => groups(keys.iter().collect()),
         };
-        let keys = keys.into_iter().map(|key| Spread { copies: (rows / key.domain).max(1.0), ..key });
+        let keys = keys.into_iter().map(|key| Spread {
+            copies: (rows / key.domain).max(1.0),
+            frequent: FrequentValues::default(),
+            ..key
+        });
         let results =
             aggregate.calls.iter().map(|(col, _)| (*col, Spread { aggregated: true, ..Spread::over(rows, rows) }));
         Self { rows, columns: aggregate.keys.iter().copied().zip(keys).chain(results).collect() }

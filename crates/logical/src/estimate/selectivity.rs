@@ -48,10 +48,7 @@ impl Estimate {
                 self.compare(&between.expr, Operator::GtEq, &between.low)
                     * self.compare(&between.expr, Operator::LtEq, &between.high)
             }
-            Expr::InList(list) => {
-                let share = negate((list.list.len() as f64 / self.values(&list.expr)).min(1.0), list.negated);
-                self.keep(&list.expr, share)
-            }
+            Expr::InList(list) => self.among(&list.expr, &list.list, list.negated),
             Expr::Like(like) | Expr::SimilarTo(like) => negate(PATTERN, like.negated),
             Expr::ScalarFunction(call) if call.name() == "starts_with" => PATTERN,
             Expr::IsNull(value) => self.spread(value).nulls.max(0.005),
@@ -96,12 +93,13 @@ impl Estimate {
                 };
             }
         };
+        if matches!(op, Operator::Eq | Operator::NotEq) {
+            return self.among(value, std::slice::from_ref(constant), op == Operator::NotEq);
+        }
         let spread = self.spread(value);
         let (one, bound) = (1.0 / self.values(value), constant.as_literal().and_then(number));
-        let share = match (op, spread.range, bound) {
-            (Operator::Eq, ..) => one,
-            (Operator::NotEq, ..) => 1.0 - one,
-            (_, Some((min, max)), Some(bound)) => {
+        let share = match (spread.range, bound) {
+            (Some((min, max)), Some(bound)) => {
                 let (low, high) = if matches!(op, Operator::Lt | Operator::LtEq) {
                     (min, bound.min(max))
                 } else {
@@ -124,6 +122,18 @@ impl Estimate {
         self.keep(value, share)
     }
 
+    fn among(&mut self, value: &Expr, constants: &[Expr], negated: bool) -> f64 {
+        let (spread, one) = (self.spread(value), 1.0 / self.values(value));
+        let share_of = |constant: &Expr| match constant.as_literal() {
+            Some(constant) if !spread.frequent.is_empty() => spread.share_of(constant),
+            _ => one,
+        };
+        let negate = |share: f64| if negated { 1.0 - share.min(1.0) } else { share.min(1.0) };
+        self.keep(value, negate(constants.len() as f64 * one));
+        let not_null = if column_within(value).is_some() { 1.0 - spread.nulls } else { 1.0 };
+        negate(constants.iter().map(share_of).sum()) * not_null
+    }
+
     fn values(&self, value: &Expr) -> f64 {
         let domain = self.spread(value).domain;
         if column_within(value).is_some() { domain } else { domain.min(COMPUTED_VALUES) }
@@ -133,6 +143,9 @@ impl Estimate {
     fn keep(&mut self, value: &Expr, share: f64) -> f64 {
         let Some(spread) = self.column_mut(value) else { return share };
         spread.domain = (spread.domain * share).max(1.0);
+        if share < 1.0 {
+            spread.frequent = Default::default();
+        }
         share * (1.0 - std::mem::take(&mut spread.nulls))
     }
 

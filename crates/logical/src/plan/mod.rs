@@ -23,7 +23,7 @@ pub use lower::{lower, lower_subquery};
 pub use properties::is_not_null;
 use recursive::recursive;
 
-use crate::PrimaryIndex;
+use crate::TableFacts;
 use crate::estimate::Estimate;
 
 /// Columns, each with the expression that computes it.
@@ -62,7 +62,7 @@ pub struct Scan {
     pub table: Arc<dyn TableProvider>,
     /// Each with its position in the table.
     pub columns: Vec<(Col, usize)>,
-    pub primary_index: Option<PrimaryIndex>,
+    pub facts: TableFacts,
 }
 
 /// Only left forms exist. Which side to build is chosen when the plan is lowered.

@@ -11,7 +11,7 @@ impl Scan {
     /// The primary index's columns, if it has one and all of them are read.
     pub fn index_columns(&self) -> Option<Vec<Col>> {
         let read = |position: &usize| self.columns.iter().find(|(_, read)| read == position).map(|(col, _)| *col);
-        self.primary_index.as_ref()?.columns.iter().map(read).collect()
+        self.facts.primary_index.as_ref()?.columns.iter().map(read).collect()
     }
 }
 
@@ -167,7 +167,7 @@ impl Plan {
     pub fn is_unique_on(&self, cols: &ColSet) -> bool {
         match &self.op {
             Op::Scan(scan) => {
-                scan.primary_index.as_ref().is_some_and(|index| index.unique)
+                scan.facts.primary_index.as_ref().is_some_and(|index| index.unique)
                     && scan.index_columns().is_some_and(|index| index.iter().all(|col| cols.contains(*col)))
             }
             Op::Values { rows, .. } => rows.len() <= 1,

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{self as df, Distinct, Expr, LogicalPlan, TablePro
 use recursive::recursive;
 use scope::{Inputs, Scope, has_subquery};
 
-use crate::PrimaryIndexes;
+use crate::FactsOf;
 use crate::decorrelate::apply;
 use crate::plan::expr::{self, conjuncts, not_distinct};
 use crate::plan::{Col, Columns, Definitions, JoinKind, Op, Plan, Recursion, Scan, Union, both};
@@ -26,7 +26,7 @@ type Raised = (Plan, Vec<Col>);
 
 pub struct Raiser<'a> {
     pub columns: Columns,
-    primary_indexes: PrimaryIndexes<'a>,
+    table_facts: FactsOf<'a>,
     /// What the enclosing queries offer, outermost first.
     outer: Vec<Scope>,
     /// The position of the outermost of those in which a name has been found.
@@ -36,8 +36,8 @@ pub struct Raiser<'a> {
 }
 
 impl<'a> Raiser<'a> {
-    pub fn new(primary_indexes: PrimaryIndexes<'a>) -> Self {
-        Self { columns: Columns::default(), primary_indexes, outer: Vec::new(), reach: usize::MAX, rows: None }
+    pub fn new(table_facts: FactsOf<'a>) -> Self {
+        Self { columns: Columns::default(), table_facts, outer: Vec::new(), reach: usize::MAX, rows: None }
     }
 
     pub fn raise(&mut self, plan: &LogicalPlan) -> Result<Raised> {
@@ -204,7 +204,7 @@ impl<'a> Raiser<'a> {
         let alias = scan.table_name.table();
         let scan = Scan {
             alias: alias.split_once('.').map_or(alias, |(_, alias)| alias).to_owned(),
-            primary_index: (self.primary_indexes)(table.as_ref()),
+            facts: (self.table_facts)(table.as_ref()),
             table,
             columns: cols.iter().copied().zip(positions).collect(),
         };

@@ -20,7 +20,7 @@ pub use prune::prune;
 
 use crate::plan::{Col, ColSet, Columns, Plan, lower};
 use crate::raise::Raiser;
-use crate::{JoinIndexes, PrimaryIndexes};
+use crate::{FactsOf, JoinIndexes};
 
 /// What passes over a plan need: its columns, to which they may add, and the functions and settings.
 pub struct Context<'a> {
@@ -31,28 +31,28 @@ pub struct Context<'a> {
 
 pub fn optimize(
     plan: &LogicalPlan,
-    primary_indexes: PrimaryIndexes,
+    table_facts: FactsOf,
     join_indexes: JoinIndexes,
     state: &SessionState,
 ) -> Result<LogicalPlan> {
-    let (optimized, cols, columns) = run_passes(plan, primary_indexes, join_indexes, state)?;
+    let (optimized, cols, columns) = run_passes(plan, table_facts, join_indexes, state)?;
     let outputs: Vec<(Col, Column)> = cols.into_iter().zip(plan.schema().columns()).collect();
     lower(optimized, &outputs, &columns)
 }
 
 fn run_passes(
     plan: &LogicalPlan,
-    primary_indexes: PrimaryIndexes,
+    table_facts: FactsOf,
     join_indexes: JoinIndexes,
     state: &SessionState,
 ) -> Result<(Plan, Vec<Col>, Columns)> {
-    let mut raiser = Raiser::new(primary_indexes);
+    let mut raiser = Raiser::new(table_facts);
     let (plan, cols) = raiser.raise(plan)?;
     let wanted: ColSet = cols.iter().copied().collect();
     let mut context = Context { columns: raiser.columns, state, join_indexes };
-    let plan = context.simplify_plan(plan, primary_indexes)?;
+    let plan = context.simplify_plan(plan, table_facts)?;
     let plan = context.push_down(plan, Vec::new(), &[])?;
-    let plan = context.use_join_indexes(prune(plan, &wanted), &wanted, primary_indexes)?;
+    let plan = context.use_join_indexes(prune(plan, &wanted), &wanted, table_facts)?;
     let plan = context.order_joins(plan)?;
     let plan = context.tune(plan)?;
     Ok((plan, cols, context.columns))

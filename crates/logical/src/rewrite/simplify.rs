@@ -4,22 +4,21 @@ use amphora_core::Result;
 use amphora_functions::{SINGLE_VALUE, from_error, simplify, to_error};
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, cast, lit};
 use recursive::recursive;
 
 use super::{Context, run_passes};
-use crate::PrimaryIndexes;
+use crate::FactsOf;
 use crate::plan::expr::{self, conjuncts, uses};
 use crate::plan::{Col, ColSet, Op, Plan, lower_subquery};
 
 impl Context<'_> {
     /// Simplifies every expression, and optimizes the subqueries in them.
     #[recursive]
-    pub fn simplify_plan(&mut self, plan: Plan, primary_indexes: PrimaryIndexes) -> Result<Plan> {
-        let (mut op, inputs) = plan.map_inputs(|input| self.simplify_plan(input, primary_indexes))?.into_parts();
+    pub fn simplify_plan(&mut self, plan: Plan, table_facts: FactsOf) -> Result<Plan> {
+        let (mut op, inputs) = plan.map_inputs(|input| self.simplify_plan(input, table_facts))?.into_parts();
         for value in op.exprs_mut().into_iter().filter(|value| value.contains_scalar_subquery()) {
-            *value = optimize_subqueries(std::mem::take(value), primary_indexes, self)?;
+            *value = optimize_subqueries(std::mem::take(value), table_facts, self)?;
         }
         match &mut op {
             Op::Filter(conditions) | Op::Join(_, conditions) => {
@@ -107,11 +106,11 @@ fn null_to_false(condition: Expr) -> Expr {
     }
 }
 
-fn optimize_subqueries(value: Expr, primary_indexes: PrimaryIndexes, context: &Context) -> Result<Expr> {
+fn optimize_subqueries(value: Expr, table_facts: FactsOf, context: &Context) -> Result<Expr> {
     let optimized = value.transform_up(|node| {
         let Expr::ScalarSubquery(subquery) = &node else { return Ok(Transformed::no(node)) };
         let (plan, cols, columns) =
-            run_passes(&subquery.subquery, primary_indexes, context.join_indexes, context.state).map_err(from_error)?;
+            run_passes(&subquery.subquery, table_facts, context.join_indexes, context.state).map_err(from_error)?;
         lower_subquery(plan, cols[0], &columns).map(Transformed::yes).map_err(from_error)
     });
     Ok(optimized.map_err(to_error)?.data)

@@ -95,7 +95,8 @@ impl Run {
             None => "The rows are sent to the client.".to_owned(),
         });
         for index in target.iter().flat_map(|(target, _)| catalog.join_indexes_on(target.table.id)) {
-            self.steps.add(|| format!("We bring join index {} up to date from the changed rows.", index.qualified_name()));
+            self.steps
+                .add(|| format!("We bring join index {} up to date from the changed rows.", index.qualified_name()));
         }
         Ok(())
     }

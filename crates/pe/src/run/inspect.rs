@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use amphora_catalog::Catalog;
-use amphora_core::{ColumnDef, Result, TableDef};
+use amphora_core::{Code, ColumnDef, Error, Name, Result, TableDef};
 use amphora_exec::bynet::Inspection;
 use amphora_planner::StoredTable;
+use amphora_sql::TableName;
 use amphora_storage::{ReadView, TableStatistics};
 use amphora_txn::{Route, Snapshot};
 use arrow::array::RecordBatch;
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::Run;
+use super::{Product, Run};
 use crate::engine::peer;
 use crate::system::{self, Facts};
 
@@ -33,10 +34,9 @@ impl Run {
 
     /// Statistics only steer the optimizer, so a statement goes on without any that cannot be had.
     pub(super) async fn supply_statistics(&self, tables: &[Arc<StoredTable>], snapshot: &Snapshot) {
-        let is_shared = |table: &TableDef| !self.work.changed_rows.contains_key(&table.storage);
         let mut wanted = Vec::<&Arc<TableDef>>::new();
         for table in tables {
-            match self.engine.statistics.current(&table.def).filter(|_| is_shared(&table.def)) {
+            match self.engine.statistics.current(&table.def).filter(|_| self.is_shared(&table.def)) {
                 Some(statistics) => table.set_statistics(statistics),
                 None if wanted.contains(&&table.def) => {}
                 None => wanted.push(&table.def),
@@ -50,19 +50,55 @@ impl Run {
         else {
             return;
         };
+        let Ok(fetched) = self.fetch_statistics(&wanted, &routes, snapshot).await else { return };
+        for (def, whole) in wanted.into_iter().zip(fetched) {
+            tables.iter().filter(|table| table.def.id == def.id).for_each(|table| table.set_statistics(whole.clone()));
+        }
+    }
+
+    /// Every column is measured, whichever are named.
+    pub(super) async fn analyze(&mut self, named: &[(TableName, Vec<Name>)]) -> Result<Product> {
+        let (snapshot, catalog) = self.snapshot()?;
+        let mut tables: Vec<_> = catalog.tables().filter(|_| named.is_empty()).cloned().collect();
+        for (name, columns) in named {
+            let planner = self.planner(&catalog);
+            let table = planner.join_index(name).or_else(|_| planner.table(name))?;
+            if let Some(column) = columns.iter().find(|column| table.position_of(&column.key).is_none()) {
+                let message = format!("column \"{column}\" of table \"{}\" does not exist", table.name);
+                return Err(Error::new(Code::UndefinedColumn, message));
+            }
+            tables.push(table);
+        }
+        let routes = self.routes(self.engine.coordinator.map().amps().collect()).await?;
+        self.fetch_statistics(&Vec::from_iter(&tables), &routes, &snapshot).await?;
+        Ok(Product::done("ANALYZE"))
+    }
+
+    async fn fetch_statistics(
+        &self,
+        tables: &[&Arc<TableDef>],
+        routes: &[Route],
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Arc<TableStatistics>>> {
         let storages: Vec<_> =
-            wanted.iter().map(|def| (def.storage, def.columns.iter().map(ColumnDef::stored).collect())).collect();
+            tables.iter().map(|def| (def.storage, def.columns.iter().map(ColumnDef::stored).collect())).collect();
         let ask = |view| Inspection::Statistics { view, storages: storages.clone() };
-        let Ok(shares) = self.inspect::<Vec<TableStatistics>>(&routes, snapshot, ask).await else { return };
-        for (position, def) in wanted.into_iter().enumerate() {
+        let shares = self.inspect::<Vec<TableStatistics>>(routes, snapshot, ask).await?;
+        let each = tables.iter().enumerate().map(|(position, def)| {
             let mut whole = TableStatistics::default();
             shares.iter().filter_map(|share| share.get(position)).for_each(|share| whole.merge(share));
             let whole = Arc::new(whole);
-            tables.iter().filter(|table| table.def.id == def.id).for_each(|table| table.set_statistics(whole.clone()));
-            if is_shared(def) {
-                self.engine.statistics.keep(def, snapshot.timestamp, whole);
+            if self.is_shared(def) {
+                self.engine.statistics.keep(def, snapshot.timestamp, whole.clone());
             }
-        }
+            whole
+        });
+        Ok(each.collect())
+    }
+
+    /// Whether this transaction sees the same rows in a table as others do.
+    fn is_shared(&self, table: &TableDef) -> bool {
+        !self.work.changed_rows.contains_key(&table.storage)
     }
 
     pub(super) async fn system_rows(&self, name: &str, snapshot: &Snapshot, catalog: &Catalog) -> Result<RecordBatch> {

@@ -182,6 +182,7 @@ impl Run {
             Statement::Explain { analyze: true, statement } => return Box::pin(self.explain_analyze(statement)).await,
             Statement::Explain { statement, .. } => return Box::pin(self.explain(statement)).await,
             Statement::Check { table } => return Box::pin(self.check(table.as_ref())).await,
+            Statement::Analyze(tables) => return Box::pin(self.analyze(tables)).await,
             Statement::ShowIndex(table) => return self.show_index(table),
             Statement::Lock { tables, mode, nowait } => return self.lock_tables(tables, *mode, *nowait).await,
             _ => self.check_may_write()?,

@@ -47,6 +47,8 @@ impl Planner<'_> {
         let is_plain = |index: &IndexSpec| matches!(index.kind, IndexSpecKind::NonUnique { .. });
         refuse(!create.secondary_indexes.iter().all(is_plain), "a unique secondary index")?;
         let table = CreateTable {
+            hive_format: None,
+            has_bare_query: false,
             name: create.name.clone(),
             if_not_exists: false,
             is_set: None,

@@ -65,7 +65,7 @@ impl Planner<'_> {
 /// As [`crate::optimize`], but reads these indexes where that helps.
 pub fn optimize_with(plan: LogicalPlan, all: &[JoinIndex], state: &SessionState) -> Result<LogicalPlan> {
     let indexes = JoinIndexes { all, is_same_table, share_read };
-    amphora_logical::optimize(plan, &crate::table::primary_index, indexes, state)
+    amphora_logical::optimize(plan, &crate::table::facts, indexes, state)
 }
 
 /// The rows that a statement changes are found in their table, since only that has their ids.

@@ -69,7 +69,12 @@ impl Placer<'_> {
                 });
                 let source = match marks {
                     Some(marks) => Source::Search(read, Sought::Marks(marks)),
-                    None => Source::Scan(read, access::ranges(def, filters)),
+                    None => {
+                        let at = |key| fetched.iter().position(|column| *column == key);
+                        let primary_index = table.primary_index().into_iter().map(at).collect::<Option<_>>();
+                        let (ranges, primary_index) = (access::ranges(def, filters), primary_index.unwrap_or_default());
+                        Source::Scan(amphora_exec::TableScan { table: read, ranges, primary_index })
+                    }
                 };
                 (source, Site::Amps, spread, step)
             }

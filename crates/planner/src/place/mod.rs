@@ -92,7 +92,11 @@ fn estimates(plan: &LogicalPlan, steps: &Steps) -> Result<HashMap<usize, f64>> {
         Ok(TreeNodeRecursion::Continue)
     });
     visited.map_err(to_error)?;
-    let rows = if joins || steps.is_recording() { amphora_logical::estimate_all_rows(plan)? } else { Vec::new() };
+    let rows = if joins || steps.is_recording() {
+        amphora_logical::estimate_all_rows(plan, &crate::table::facts)?
+    } else {
+        Vec::new()
+    };
     Ok(nodes.into_iter().zip(rows).collect())
 }
 

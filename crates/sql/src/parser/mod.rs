@@ -15,6 +15,7 @@ mod partition;
 mod query;
 mod refusals;
 mod session;
+mod statistics;
 mod table;
 
 use std::ops::Range;
@@ -86,6 +87,8 @@ impl<'a> Parser<'a> {
         self.advance();
         match first.as_str() {
             "EXPLAIN" => self.explain(),
+            "ANALYZE" | "ANALYSE" => self.analyze(),
+            "COLLECT" => self.collect_statistics(),
             "COPY" => self.copy(),
             "CREATE" => self.create(),
             "CT" => self.create_table(None),

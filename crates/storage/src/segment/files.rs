@@ -9,20 +9,20 @@ use std::sync::{Arc, OnceLock};
 
 use amphora_core::{AmpId, Code, Error, Result};
 use amphora_disk::{Disk, FileReader, FileWriter};
-use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use serde::{Deserialize, Serialize};
 
 use super::{Footer, Span};
-use crate::Options;
+use crate::haste::check_may_wait;
 use crate::index::IndexName;
+use crate::{Column, Options};
 
 const FOLDER: &str = "segments";
 const SUFFIX: &str = ".parquet";
 /// Few, because nothing heavier than one shard's share is cached.
 const CACHE_SHARDS: usize = 4;
-const TYPICAL_ITEM_BYTES: usize = 32 << 10;
+const TYPICAL_ITEM_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct FileId(pub u64);
@@ -37,7 +37,7 @@ pub(super) enum Item {
 #[derive(Clone)]
 pub(super) enum Cached {
     Footer(Arc<Footer>),
-    Column(ArrayRef),
+    Column(Column),
 }
 
 type Key = (FileId, Item);
@@ -49,7 +49,7 @@ impl quick_cache::Weighter<Key, Cached> for Weigher {
     fn weight(&self, _: &Key, cached: &Cached) -> u64 {
         match cached {
             Cached::Footer(footer) => footer.weight as u64,
-            Cached::Column(column) => column.get_array_memory_size() as u64,
+            Cached::Column(column) => column.weight() as u64,
         }
     }
 }
@@ -163,6 +163,7 @@ impl Files {
     }
 
     pub(super) fn reader(&self, id: FileId) -> Result<FileReader> {
+        check_may_wait()?;
         self.disk.open(&path(id))
     }
 

@@ -17,6 +17,7 @@ use super::footer::CHECKSUM_BYTES;
 use super::{Footer, Segment};
 use crate::columns::{self, Chunk, Wanted};
 use crate::statistics::ColumnStatistics;
+use crate::{Block, Column, Selection};
 
 /// With no more ids than this to find in a page, its hashes alone usually rule it out.
 const FEW_IDS: usize = 8;
@@ -93,6 +94,17 @@ impl Segment {
         committed: Timestamp,
         caching: Caching,
     ) -> Result<Chunk> {
+        self.read_packed(footer, span, wanted, committed, caching)?.unpack()
+    }
+
+    pub fn read_packed(
+        &self,
+        footer: &Footer,
+        span: Span,
+        wanted: &[Wanted],
+        committed: Timestamp,
+        caching: Caching,
+    ) -> Result<Block> {
         let rows = footer.rows_of(span).len();
         let mut columns = Vec::with_capacity(wanted.len());
         let mut missed = Vec::new();
@@ -111,13 +123,13 @@ impl Segment {
                     cached
                 }
                 (None, Wanted::Data(column)) if column.id == ColumnId::SEGMENT => {
-                    Some(Value::Text(self.files.location(self.id())).to_array(column.sql_type, rows)?)
+                    Some(Column::Plain(Value::Text(self.files.location(self.id())).to_array(column.sql_type, rows)?))
                 }
                 (None, Wanted::Data(column)) if column.id == ColumnId::POSITION => {
-                    Some(Arc::new(Int64Array::from_iter_values(footer.rows_of(span).map(i64::from))) as ArrayRef)
+                    Some(Column::Plain(Arc::new(Int64Array::from_iter_values(footer.rows_of(span).map(i64::from)))))
                 }
-                (None, Wanted::Data(column)) => Some(columns::fill_column(column, rows)?),
-                (None, _) => Some(columns::long_column(std::iter::repeat_n(committed.0, rows))),
+                (None, Wanted::Data(column)) => Some(Column::Plain(columns::fill_column(column, rows)?)),
+                (None, _) => Some(Column::Plain(columns::long_column(std::iter::repeat_n(committed.0, rows)))),
             });
         }
         if !missed.is_empty() {
@@ -126,13 +138,14 @@ impl Segment {
             let positions: Vec<_> = by_position().map(|slots| slots[0].0).collect();
             let decoded = self.decode(footer, span, &positions).map_err(|error| self.files.here(error))?;
             for (slots, column) in by_position().zip(decoded) {
+                let column = if caching == Caching::Use { Column::pack(column) } else { Column::Plain(column) };
                 slots.iter().for_each(|(_, slot)| columns[*slot] = Some(column.clone()));
                 if caching == Caching::Use {
                     self.files.cache.insert((self.id(), Item::Column(slots[0].0, span)), Cached::Column(column));
                 }
             }
         }
-        Ok(Chunk { columns: columns.into_iter().flatten().collect(), rows })
+        Ok(Block { columns: columns.into_iter().flatten().collect(), selection: Selection::All(rows) })
     }
 
     /// Calls `found` with (index in `ids`, position here, timestamp) for each row that has one of
@@ -181,7 +194,7 @@ impl Segment {
     }
 
     /// A page is also served from its block, if a scan has left that in the cache.
-    fn cached(&self, footer: &Footer, span: Span, position: usize) -> Option<ArrayRef> {
+    fn cached(&self, footer: &Footer, span: Span, position: usize) -> Option<Column> {
         let get = |span| match self.files.cache.get(&(self.id(), Item::Column(position, span)))? {
             Cached::Column(column) => Some(column),
             Cached::Footer(_) => None,
@@ -189,8 +202,8 @@ impl Segment {
         get(span).or_else(|| {
             let (Span::Page(page) | Span::Pages { first: page, .. }) = span else { return None };
             let page = &footer.directory.pages[page];
-            let offset = page.rows.start - footer.directory.blocks[page.block].start;
-            Some(get(Span::Block(page.block))?.slice(offset as usize, footer.rows_of(span).len()))
+            let offset = (page.rows.start - footer.directory.blocks[page.block].start) as usize;
+            Some(get(Span::Block(page.block))?.slice(offset..offset + footer.rows_of(span).len()))
         })
     }
 

@@ -18,7 +18,7 @@ use rand::{RngExt, SeedableRng};
 use super::amp::{Amp, Txn, map};
 use super::model::{Change, Database, TYPES, Table, any_value};
 use super::rows::{Row, collect, column, hash_of};
-use crate::{ColumnRange, IndexSearch, Options, ReadView, Scan};
+use crate::{ColumnRange, HashRange, IndexSearch, Options, ReadView, Scan};
 
 const STEPS: usize = 400;
 
@@ -403,6 +403,16 @@ impl Run {
         let ids: Vec<_> = expected.iter().map(|row| row.id).collect();
         assert_eq!(collect(store.fetch(view, storage, &ids, columns, true)?)?, expected);
         assert_eq!(self.amp.read_in(view, layout)?, rows);
+
+        let survey = store.survey(view, storage, columns, true, &[])?;
+        let ranges = survey.even_ranges(self.rng.random_range(1..5))?;
+        let count = |range: &HashRange| rows.iter().filter(|row| range.contains(&row.id.hash.0)).count();
+        assert_eq!(ranges.iter().map(count).sum::<usize>(), rows.len());
+        for range in ranges {
+            let chunks = survey.blocks(Some(range.clone())).map(|block| block?.unpack());
+            let found = collect(Scan::new(Box::new(chunks), columns, true))?;
+            assert!(found.iter().eq(rows.iter().filter(|row| range.contains(&row.id.hash.0))), "{range:?}");
+        }
 
         let position = self.rng.random_range(0..columns.len());
         let mut bound = || Some(any_value(&mut self.rng, columns[position].sql_type)).filter(|v| *v != Value::Null);

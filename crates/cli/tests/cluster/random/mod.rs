@@ -3,6 +3,7 @@
 //! The tables share their columns and differ in primary index and size, so that the same shape of
 //! query is placed in many ways. Values come from small domains: keys match across types, and repeat.
 
+mod large;
 mod queries;
 
 use rand::rngs::StdRng;

@@ -1,18 +1,20 @@
 //! A hash join that finishes however large its inputs are.
 //!
-//! DataFusion's fails when the build side outgrows memory. Ours holds the build side first, and
-//! hands it over only if it fits. Otherwise both sides are split by the hash of their keys into spool
-//! files, and each pair of files is joined in the same way. Rows that splitting cannot separate,
-//! because they share a key, are sorted and merged.
+//! The build side is held first, and joined in memory only if it fits: by [`probe`] if the keys are whole numbers, and
+//! by DataFusion if not. Otherwise both sides are split by the hash of their keys into spool files, and each pair of
+//! files is joined in the same way. Rows that splitting cannot separate, because they share a key, are sorted and merged.
+
+mod probe;
+mod table;
 
 use std::sync::Arc;
 
 use amphora_core::{Error, Result, row_hashes};
 use amphora_functions::{from_error, to_error};
 use arrow::array::RecordBatch;
-use arrow::compute::SortOptions;
+use arrow::compute::{SortOptions, concat_batches};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::{DataFusionError, Result as DfResult};
+use datafusion::common::{DataFusionError, JoinType, NullEquality, Result as DfResult};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -22,10 +24,14 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use self::probe::Prober;
+use self::table::{Keys, Table};
 use crate::bynet::Packet;
 use crate::exchange::{Splitter, evaluate};
 use crate::guard::{replay, without_memory_limit};
+use crate::interrupt::watchful;
 use crate::memory::assured_bytes;
+use crate::pipeline::{KeyTest, column_of};
 use crate::source::{with_schema, yielding};
 use crate::spool::{Spool, size_bytes};
 use crate::{Batches, Node, PhysicalExpr, Plan};
@@ -33,7 +39,7 @@ use crate::{Batches, Node, PhysicalExpr, Plan};
 const PART_BITS: u32 = 4;
 const MOST_SPLITS: u32 = 3;
 /// The hash table's bytes for each row, beside the row itself.
-const ENTRY_BYTES: usize = 32;
+const ENTRY_BYTES: usize = 40;
 
 /// A join's build side, from its first row either way.
 pub enum Held {
@@ -72,20 +78,57 @@ pub struct Join {
 }
 
 impl Join {
-    pub fn new(spec: HashJoinExec, node: Arc<Node>) -> Self {
-        Self { spec: Arc::new(spec), node, splits: 0 }
+    pub fn new(spec: &HashJoinExec, node: Arc<Node>) -> Result<Self> {
+        let spec = spec.builder().with_filter(spec.filter().map(watchful)).build().map_err(to_error)?;
+        Ok(Self { spec: Arc::new(spec), node, splits: 0 })
     }
 
-    pub fn run(self, build: Batches, probe: Batches) -> BoxFuture<'static, Result<Batches>> {
+    fn run(self, build: Batches, probe: Batches) -> BoxFuture<'static, Result<Batches>> {
         async move {
             match hold(&self.node, build).await? {
-                Held::Whole(build, memory) => {
-                    Ok(keeping(memory, self.hash(build, probe).map_err(to_error)?.map_err(to_error).boxed()))
-                }
+                Held::Whole(build, memory) => self.in_memory(self.gather(build).await?, memory, probe),
                 Held::TooLarge(build) => self.spill(build, probe).await,
             }
         }
         .boxed()
+    }
+
+    pub async fn gather(&self, build: Batches) -> Result<RecordBatch> {
+        Ok(concat_batches(&self.spec.left().schema(), &build.try_collect::<Vec<_>>().await?)?)
+    }
+
+    /// What a probe row must pass to make any difference.
+    pub fn key_tests(&self, build: &RecordBatch) -> Result<Vec<KeyTest>> {
+        use JoinType::*;
+        let spec = &self.spec;
+        if matches!(spec.join_type(), Right | Full | RightAnti | RightMark)
+            || spec.null_equality() == NullEquality::NullEqualsNull
+        {
+            return Ok(Vec::new());
+        }
+        let plain = spec
+            .on()
+            .iter()
+            .filter_map(|(key, probed)| Some((key.clone(), column_of(probed, &spec.right().schema())?)));
+        let (keys, columns): (Vec<_>, Vec<_>) = plain.unzip();
+        Ok(columns
+            .into_iter()
+            .zip(evaluate(&keys, build)?)
+            .filter_map(|(column, keys)| KeyTest::new(column, &keys))
+            .collect())
+    }
+
+    pub fn in_memory(&self, build: RecordBatch, memory: MemoryReservation, probe: Batches) -> Result<Batches> {
+        let is_whole = |key: &PhysicalExpr| key.data_type(build.schema_ref()).is_ok_and(|key| Keys::can_hold(&key));
+        let rows = if self.spec.on().iter().all(|(key, _)| is_whole(key))
+            && self.spec.null_equality() == NullEquality::NullEqualsNothing
+            && build.num_rows() <= Table::MOST_ROWS
+        {
+            Prober::new(self.spec.clone(), build)?.run(probe)
+        } else {
+            self.hash(stream::iter([Ok(build)]).boxed(), probe).map_err(to_error)?.map_err(to_error).boxed()
+        };
+        Ok(keeping(memory, rows))
     }
 
     fn hash(&self, build: Batches, probe: Batches) -> DfResult<SendableRecordBatchStream> {
@@ -95,7 +138,7 @@ impl Join {
         join.execute(0, without_memory_limit(&self.node))
     }
 
-    async fn spill(self, build: Batches, probe: Batches) -> Result<Batches> {
+    pub async fn spill(self, build: Batches, probe: Batches) -> Result<Batches> {
         if self.splits == MOST_SPLITS {
             return self.merge(build, probe).map_err(to_error);
         }
@@ -118,7 +161,7 @@ impl Join {
             // The low bits, since the high ones chose this AMP.
             let part = |hash: u32| (hash >> (self.splits * PART_BITS)) as usize % (1 << PART_BITS);
             let hashes = row_hashes(&evaluate(keys, &batch)?, batch.num_rows())?;
-            store(splitter.push(&batch, hashes.into_iter().map(part))?)?;
+            store(splitter.push(&batch, hashes.into_iter().map(part), |_, _| ())?)?;
         }
         store(splitter.finish()?)?;
         let read = |mut part: Spool| {
