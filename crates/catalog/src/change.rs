@@ -1,6 +1,6 @@
 //! The steps by which the dictionary changes, and the rules that keep it sound.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use amphora_core::{Code, DEFAULT_DATABASE, Error, Name, Result, SYSTEM_DATABASE, TableDef, TableId, ViewDef};
@@ -88,6 +88,9 @@ impl Catalog {
         if self.relations_mut(&relation.database().key)?.insert(name.key.clone(), relation.clone()).is_some() {
             return Err(Error::new(Code::DuplicateTable, format!("relation \"{name}\" already exists")));
         }
+        if name.key.ends_with("__") || relation.as_table().is_some_and(|table| index_tables(table).next().is_some()) {
+            check_index_tables(self.relations_mut(&relation.database().key)?)?;
+        }
         if let Relation::Table(table) = &relation
             && Arc::make_mut(&mut self.tables).insert(table.id, table.clone()).is_some()
         {
@@ -128,4 +131,20 @@ impl Catalog {
             None => Err(Error::new(Code::UndefinedDatabase, format!("database \"{database}\" does not exist"))),
         }
     }
+}
+
+/// The names under which a table's Hive indexes can be read.
+fn index_tables(table: &TableDef) -> impl Iterator<Item = String> {
+    table.indexes.iter().filter_map(|index| table.index_table_name(index))
+}
+
+fn check_index_tables(relations: &BTreeMap<String, Relation>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for name in relations.values().filter_map(Relation::as_table).flat_map(|table| index_tables(table)) {
+        if relations.contains_key(&name) || !seen.insert(name.clone()) {
+            return Err(Error::new(Code::DuplicateTable, format!("relation \"{name}\" already exists"))
+                .with_detail("A Hive index is read as a table of that name."));
+        }
+    }
+    Ok(())
 }

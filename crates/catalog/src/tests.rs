@@ -24,7 +24,14 @@ fn table(id: u64, database: &str, name: &str) -> Arc<TableDef> {
 
 fn create_view(database: &str, name: &str, query: &str, replace: bool) -> Change {
     let (database, name) = (Name::exact(database), Name::exact(name));
-    let view = ViewDef { default_database: database.key.clone(), database, name, columns: vec![], query: query.into() };
+    let view = ViewDef {
+        default_database: database.key.clone(),
+        database,
+        name,
+        columns: vec![],
+        wildcards: [].into(),
+        query: query.into(),
+    };
     CreateView { view: Arc::new(view), replace }
 }
 

@@ -24,7 +24,7 @@ pub use row_hash::{Bucket, HashFamily, RowHash, row_hashes};
 pub use row_id::{ROW_ID_COLUMNS, RowId, UniquenessRange, row_id_fields};
 pub use table::{
     Check, ColumnDef, DEFAULT_DATABASE, Identity, JoinIndexQuery, MAX_COLUMNS, MAX_PRIMARY_INDEX_COLUMNS, Name,
-    PrimaryIndex, SYSTEM_DATABASE, TableDef, ViewDef,
+    PrimaryIndex, SYSTEM_DATABASE, TableDef, ViewDef, Wildcards,
 };
 pub use types::{DEFAULT_DECIMAL_SCALE, MAX_DECIMAL_DIGITS, SqlType, UTC};
 pub use value::Value;

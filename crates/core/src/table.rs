@@ -107,7 +107,12 @@ pub struct ViewDef {
     pub query: String,
     /// The database in which the query's unqualified names are looked up.
     pub default_database: String,
+    /// Without these, ALTER TABLE would move values under the wrong names.
+    pub wildcards: Wildcards,
 }
+
+/// What each `*` in a query stood for, by its line and column in the text: the table, if any, and name of each column.
+pub type Wildcards = std::collections::BTreeSet<((u64, u64), Vec<(Option<String>, String)>)>;
 
 /// The query whose rows a join index holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The operators `+ - * / %`, unary minus and `abs`. None of them wraps or rounds unasked.
+//! The operators `+ - * / %`, unary minus and `abs`. None of them wraps.
 //!
 //! Binding leaves two integers of one width, two floats, two decimals of any precision and scale, or
 //! one of the pairs that `temporal` knows.

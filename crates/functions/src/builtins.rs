@@ -1,6 +1,7 @@
 //! The functions that replace DataFusion's where those disagree with PostgreSQL's, or are missing.
 
 mod calendar;
+mod choice;
 mod clock;
 mod matching;
 mod math;
@@ -11,8 +12,7 @@ mod rounding;
 mod series;
 mod text;
 
-use datafusion::logical_expr::Operator;
-
+pub use self::choice::COALESCE_ONCE;
 pub use self::matching::{LIKE_ESCAPE, SIMILAR_TO_ESCAPE};
 pub use self::regex::{REGEXP_LIKE, REPLACEMENT, regex};
 pub use self::series::{series_list, series_table};
@@ -23,23 +23,14 @@ use crate::arithmetic::{ABS, ADD, DIVIDE, MULTIPLY, NEGATE, REMAINDER, SUBTRACT,
 use crate::cast::{ASSIGN, CAST, TRY_CAST};
 use crate::hash::{BUCKET_OWNER, HASHBUCKET, HASHROW};
 use crate::partition::{PARTITION, RANGE_N};
-use crate::resolve::{binary, choice};
 use crate::scalar::Function;
-use crate::types::Operand;
-
-/// The result has the type of the first argument, whatever the two are compared as.
-static NULLIF: Function = Function::shorthand("nullif", |function, args| {
-    let [value, other] = <[_; 2]>::try_from(args).map_err(|args| function.undefined(&args))?;
-    let value = if value.ty == crate::Type::Untyped && other.ty != value.ty { value.adopt(other.ty)? } else { value };
-    choice(None, vec![binary(value.clone(), Operator::Eq, other)?], vec![Operand::null(), value])
-});
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
     let operators = [&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &NEGATE, &ABS, &XOR];
     let ordering = [&INTERVAL_LENGTH, &PACK_INTERVAL, &UNPACK_INTERVAL, &PACK_FLOAT, &UNPACK_FLOAT, &NEXT_MIDNIGHT];
     let casts = [&CAST, &ASSIGN, &TRY_CAST];
-    let others = [&HASHROW, &HASHBUCKET, &BUCKET_OWNER, &series::SERIES_END, &LIKE_ESCAPE, &SIMILAR_TO_ESCAPE, &NULLIF];
+    let others = [&HASHROW, &HASHBUCKET, &BUCKET_OWNER, &series::SERIES_END, &LIKE_ESCAPE, &SIMILAR_TO_ESCAPE];
     let others = others.into_iter().chain([&RANGE_N, &PARTITION]);
-    let lists = [calendar::ALL, clock::ALL, math::ALL, pattern::ALL, regex::ALL, rounding::ALL, text::ALL];
+    let lists = [calendar::ALL, choice::ALL, clock::ALL, math::ALL, pattern::ALL, regex::ALL, rounding::ALL, text::ALL];
     operators.into_iter().chain(ordering).chain(casts).chain(others).chain(lists.into_iter().flatten().copied())
 }

@@ -70,6 +70,8 @@ pub struct BoundQuery {
     pub columns: SchemaRef,
     /// The type of each parameter, from `$1` on.
     pub parameters: Vec<FieldRef>,
+    /// Its own, and not those of the views that it reads.
+    pub wildcards: amphora_core::Wildcards,
 }
 
 /// The columns whose hash decides on which AMP a table's row lives.

@@ -64,6 +64,15 @@ impl FileArea {
         Ok(Claim { area: self.clone(), file: file.clone(), destination: destination.clone() })
     }
 
+    /// Fails while a file at or under `path` awaits its move.
+    pub fn check_unclaimed(&self, path: &AreaPath) -> Result<()> {
+        if self.claimed.lock().iter().any(|file| file.starts_with(&path.real)) {
+            let message = format!("\"{}\" holds a file that a transaction has loaded, and is still open", path.shown);
+            return Err(Error::new(Code::Conflict, message));
+        }
+        Ok(())
+    }
+
     pub fn resolve(&self, written: &str) -> Result<AreaPath> {
         let refuse = |reason: &str| Error::new(Code::NotPermitted, format!("cannot use path \"{written}\": {reason}"));
         let path = match written.split_once(":/") {

@@ -100,8 +100,15 @@ pub(crate) fn without_cast(expr: &Expr) -> (&Expr, Option<&DataType>) {
     }
 }
 
-/// Bounds that every passing row is within.
+/// The [`bounds`] by which a scan may skip pages. A page's least and greatest float leave out NaN.
 pub(crate) fn ranges(table: &TableDef, filters: &[Expr]) -> Vec<ColumnRange> {
+    let mut ranges = bounds(table, filters);
+    ranges.retain(|range| !range.min.iter().chain(&range.max).any(|bound| matches!(bound, Value::Float(_))));
+    ranges
+}
+
+/// Bounds that every passing row is within.
+pub(crate) fn bounds(table: &TableDef, filters: &[Expr]) -> Vec<ColumnRange> {
     let range = |condition: &Expr| {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
         let (column, op, bound) = match (left.try_as_col(), right.try_as_col()) {
@@ -110,8 +117,7 @@ pub(crate) fn ranges(table: &TableDef, filters: &[Expr]) -> Vec<ColumnRange> {
             _ => return None,
         };
         let column = &table.columns[table.position_of(&column.name)?];
-        // NaN and the two zeros make the order of floats a matter of opinion.
-        if bound.is_null() || bound.data_type() != column.sql_type.arrow_type() || bound.data_type().is_floating() {
+        if bound.is_null() || bound.data_type() != column.sql_type.arrow_type() {
             return None;
         }
         let bound = Some(Value::from_array(&bound.to_array().ok()?, 0).ok()?);

@@ -29,6 +29,7 @@ pub(crate) fn view(catalog: &Catalog, database: &str, name: &str) -> Option<Arc<
             r#"SELECT {listed}, "$segment", array_sort(array_agg("$position")) FROM {rows} WHERE {is_built} GROUP BY {listed}, "$segment""#
         ),
         default_database: database.to_owned(),
+        wildcards: Wildcards::new(),
     }))
 }
 
@@ -41,4 +42,9 @@ pub(crate) fn rows(catalog: &Catalog, database: &str, name: &str) -> Option<Arc<
         table.columns.push(ColumnDef { id, name, sql_type, nullable: true, default: None, identity: None, fill });
     }
     Some(Arc::new(table))
+}
+
+/// Whether a table is one that [`rows`] made.
+pub(crate) fn has_places(table: &TableDef) -> bool {
+    table.columns.last().is_some_and(|column| column.id == ColumnId::POSITION)
 }

@@ -23,7 +23,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::StoredTable;
-use crate::access::{key_values, ranges};
+use crate::access::{bounds, key_values};
 
 /// A non-unique index is used for up to this share of a table, or this many rows.
 const INDEXED_SHARE: f64 = 0.05;
@@ -220,18 +220,22 @@ impl<'t, 'e> Search<'t, 'e> {
             return Some(Self { index, rows, is_whole: count == key.len(), condition: Condition::Equal(values) });
         }
 
-        let bounds: Vec<_> = ranges(def, filters).into_iter().filter(|range| range.column == key[0]).collect();
+        let bounds: Vec<_> = bounds(def, filters).into_iter().filter(|range| range.column == key[0]).collect();
         let min = bounds.iter().filter_map(|range| range.min.clone()).reduce(|a, b| if a < b { b } else { a });
         let max = bounds.iter().filter_map(|range| range.max.clone()).reduce(|a, b| if a < b { a } else { b });
         let share = columns(1).and_then(|columns| {
-            let exact =
-                |value: Option<&Value>| if let Some(Value::Exact(value)) = value { Some(*value as f64) } else { None };
+            let exact = |value: Option<&Value>| match value? {
+                Value::Exact(value) => Some(*value as f64),
+                Value::Float(value) => value.is_finite().then_some(*value),
+                _ => None,
+            };
+            let step = if matches!(columns[0].min, Some(Value::Float(_))) { f64::MIN_POSITIVE } else { 1.0 };
             let (lowest, highest) = (exact(columns[0].min.as_ref())?, exact(columns[0].max.as_ref())?);
             let (from, to) = (
                 exact(min.as_ref()).unwrap_or(lowest).max(lowest),
                 exact(max.as_ref()).unwrap_or(highest).min(highest),
             );
-            Some((to - from + 1.0).max(0.0) / (highest - lowest + 1.0))
+            Some((to - from + step).max(0.0) / (highest - lowest + step))
         });
         let rows = all_rows.zip(share).map(|(rows, share)| rows * share);
         (!bounds.is_empty()).then_some(Self { index, rows, is_whole: false, condition: Condition::Between(min, max) })
@@ -262,6 +266,7 @@ fn share_holding(value: &Expr, column: &ColumnStatistics, rows: f64) -> f64 {
     };
     let share = |count: u64| count as f64 / rows.max(1.0);
     match column.frequent.iter().find(|(frequent, _)| *frequent == value) {
+        _ if value == Value::Null => share(column.nulls),
         Some((_, count)) => share(*count),
         None => (1.0 - share(column.frequent.iter().map(|(_, count)| count).sum())).max(0.0) / distinct,
     }

@@ -40,6 +40,16 @@ async fn copy_fills_in_defaults_and_identities() {
 }
 
 #[tokio::test]
+async fn a_row_on_which_an_expression_fails_is_named() {
+    let cluster = Cluster::new(1).await;
+    let client = cluster.connect().await;
+    for definition in ["(a INTEGER CHECK (6 / a > 0))", "(a INTEGER) PARTITION BY RANGE_N(6 / a BETWEEN 0 AND 9)"] {
+        client.execute(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t {definition}")).await;
+        client.copy_in("COPY t FROM STDIN", ["1\n2\n0\n3\n"]).await.unwrap_err().assert_is("22012", &["line 3"]);
+    }
+}
+
+#[tokio::test]
 async fn a_bad_row_is_named_and_nothing_of_its_load_stays() {
     let cluster = Cluster::new(3).await;
     let client = cluster.connect().await;

@@ -50,6 +50,15 @@ impl Router {
         }
     }
 
+    /// Keeps the rows of a NoPI table from the AMPs that are down, unless all are.
+    pub fn avoiding(mut self, is_down: impl Fn(AmpId) -> bool) -> Self {
+        if self.key_columns.is_empty() {
+            let amps = self.plan.map.amps().zip(self.dealt.get_mut());
+            amps.filter(|(amp, _)| is_down(*amp)).for_each(|(_, dealt)| *dealt = usize::MAX / 2);
+        }
+        self
+    }
+
     /// A row that breaks a constraint is named by its place among the batch's new rows.
     pub fn route(&self, batch: &RecordBatch) -> Result<Vec<Routed>, RowError> {
         let anywhere = |error| RowError { row: 0, error };
@@ -127,8 +136,7 @@ impl Router {
             }
         }
         for check in &self.plan.checks {
-            let verdicts =
-                evaluate(std::slice::from_ref(&check.condition), rows).map_err(|error| RowError { row: 0, error })?;
+            let verdicts = row_by_row(rows, |rows| evaluate(std::slice::from_ref(&check.condition), rows))?;
             if let Some(row) = verdicts[0].as_boolean().iter().position(|verdict| verdict == Some(false)) {
                 let message = format!("new row for table \"{table}\" violates check constraint {}", check.label);
                 return Err(failure(row, Code::CheckViolation, message));
@@ -141,8 +149,7 @@ impl Router {
         let Some(partitioning) = &self.plan.partitioning else {
             return Ok(UInt64Array::from_value(0, rows.num_rows()));
         };
-        let partitions = evaluate(&self.plan.partition_numbers, rows).and_then(|numbers| partitioning.place(&numbers));
-        let partitions = partitions.map_err(|error| RowError { row: 0, error })?;
+        let partitions = row_by_row(rows, |rows| partitioning.place(&evaluate(&self.plan.partition_numbers, rows)?))?;
         let Some(row) = partitions.iter().position(|partition| partition.is_none()) else { return Ok(partitions) };
         let message = format!("new row for table \"{}\" fits no partition", self.plan.layout.table_name);
         Err(RowError { row, error: Error::new(Code::PartitionViolation, message).with_detail(describe(rows, row)) })
@@ -247,4 +254,12 @@ fn describe(rows: &RecordBatch, row: usize) -> String {
     };
     let values: Vec<_> = rows.schema_ref().fields().iter().zip(rows.columns()).map(show).collect();
     format!("Failing row contains ({}).", values.join(", "))
+}
+
+/// Computes for all the rows at once, and if that fails, finds the first row for which it does.
+fn row_by_row<T>(rows: &RecordBatch, compute: impl Fn(&RecordBatch) -> Result<T>) -> Result<T, RowError> {
+    compute(rows).map_err(|error| {
+        let alone = |row| compute(&rows.slice(row, 1)).err().map(|error| RowError { row, error });
+        (0..rows.num_rows()).find_map(alone).unwrap_or(RowError { row: 0, error })
+    })
 }

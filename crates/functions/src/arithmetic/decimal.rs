@@ -4,7 +4,7 @@
 //! 38. Below the limit nothing can overflow. At it, operands that fit in 64 bits still cannot, and
 //! nearly all do; only the rest take the checked path through 256 bits.
 
-use amphora_core::{Code, DEFAULT_DECIMAL_SCALE, Error, MAX_DECIMAL_DIGITS, Result};
+use amphora_core::{DEFAULT_DECIMAL_SCALE, Error, MAX_DECIMAL_DIGITS, Result};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Decimal128Type, i256};
 use datafusion::common::ScalarValue;
@@ -15,14 +15,12 @@ use crate::scalar::Call;
 use crate::types::{Digits, Operand, Type, power_of_ten};
 
 const LIMIT: u128 = 10_u128.pow(MAX_DECIMAL_DIGITS as u32);
+/// A product that may not fit is rounded to this scale, or a chain of them would leave no digit before the point.
+const PRODUCT_SCALE: u8 = 2 * DEFAULT_DECIMAL_SCALE;
 
 /// Makes decimals of two exact numbers.
 pub fn operands(operator: Operator, left: Operand, right: Operand) -> Result<(Operand, Operand)> {
     let scales = [digits(left.ty)?.scale, digits(right.ty)?.scale];
-    if operator == Operator::Multiply && scales[0] + scales[1] > MAX_DECIMAL_DIGITS {
-        let message = format!("a product cannot have more than {MAX_DECIMAL_DIGITS} digits after the point");
-        return Err(Error::new(Code::Overflow, message).with_hint("Round a factor, or cast it to FLOAT."));
-    }
     // A literal is brought to a sum's scale once, here, rather than for every row.
     let scale = if matches!(operator, Operator::Add | Operator::Subtract) { scales[0].max(scales[1]) } else { 0 };
     Ok((to_decimal(left, scale)?, to_decimal(right, scale)?))
@@ -51,7 +49,10 @@ pub fn result_digits(operator: Operator, left: Digits, right: Digits) -> Option<
     let both = left.union(right);
     let (whole, scale) = match operator {
         Operator::Add | Operator::Subtract => (both.whole + 1, both.scale),
-        Operator::Multiply => (left.whole + right.whole, left.scale + right.scale),
+        Operator::Multiply => {
+            let (whole, exact) = (left.whole + right.whole, left.scale + right.scale);
+            (whole, exact.min(MAX_DECIMAL_DIGITS.saturating_sub(whole).max(PRODUCT_SCALE).max(both.scale)))
+        }
         Operator::Divide => (left.whole + right.scale, both.scale.max(DEFAULT_DECIMAL_SCALE)),
         Operator::Remainder => (left.whole.min(right.whole), both.scale),
     };
@@ -81,6 +82,10 @@ pub fn run(operator: Operator, call: &Call) -> Result<ArrayRef> {
                 }
                 _ => call.binary::<D, D, D>(careful),
             }
+        }
+        Operator::Multiply if result.scale < left.scale + right.scale => {
+            let unit = wide(power_of_ten(left.scale + right.scale - result.scale));
+            call.binary::<D, D, D>(|a, b| fits(Some(wide_rounded_quotient(wide(a).wrapping_mul(wide(b)), unit))))
         }
         Operator::Multiply => {
             let careful = |a, b| fits(Some(wide(a).wrapping_mul(wide(b))));

@@ -58,6 +58,9 @@ pub fn call(function: &Arc<ScalarUDF>, args: Vec<Operand>) -> Result<Operand> {
     }
     let picks = matches!(function.name(), "coalesce" | "nvl" | "greatest" | "least");
     let args = match function.name() {
+        "coalesce" | "nvl" if args.iter().rev().skip(1).any(|arg| arg.expr.is_volatile()) => {
+            return builtins::COALESCE_ONCE.call(unify(args, "COALESCE", Code::TypeMismatch)?);
+        }
         name if picks => unify(args, &name.to_uppercase(), Code::TypeMismatch)?,
         "make_array" => unify(args, "ARRAY", Code::TypeMismatch)?,
         "concat" | "concat_ws" => each(args, printed)?,

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, cast};
 use crate::arithmetic::order::INTERVAL_LENGTH;
 use crate::arithmetic::temporal::{MICROS_PER_DAY, NEXT_MIDNIGHT};
 use crate::error::undefined_operator;
-use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, Type, power_of_ten};
+use crate::types::{DATE, Digits, FLOAT, Family, INTERVAL, Operand, TEXT, TIMESTAMP, TIMESTAMPTZ, Type, power_of_ten};
 
 pub fn compare(left: Operand, op: Operator, right: Operand) -> Result<Expr> {
     let mirrored = op.swap().unwrap_or(op);
@@ -52,7 +52,15 @@ pub fn comparable(subject: Operand, op: Operator, others: Vec<Operand>) -> Resul
         all = adopted(all)?;
         let subject = all[0].ty;
         if all[0].literal().is_none() {
-            all = all.into_iter().map(|value| narrowed(&value, subject).unwrap_or(value)).collect();
+            let like_subject = |value: Operand| match narrowed(&value, subject) {
+                Some(narrowed) => Ok(narrowed),
+                // The session's zone is UTC, so the instant stays as it is.
+                None if subject.plain() == TIMESTAMP && value.ty.plain() == TIMESTAMPTZ && is_constant(&value.expr) => {
+                    value.convert(TIMESTAMP)
+                }
+                None => Ok(value),
+            };
+            all = all.into_iter().map(like_subject).collect::<Result<_>>()?;
         }
         all = in_common_type(all, op)?;
     }

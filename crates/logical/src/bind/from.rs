@@ -75,17 +75,21 @@ impl Binder<'_> {
         let mut partition_columns = Vec::new();
         let rows = match self.with_query(parts, alias)? {
             Some(rows) => rows,
-            None => match self.relations.resolve(parts, self.views.last().map(String::as_str))? {
-                Relation::Table(table) => {
-                    let definition = self.relations.definition(&*table);
-                    let mut rows = self.scan(table, &alias.map_or_else(|| name.clone(), |alias| key(&alias.name)))?;
-                    if let Some(table) = definition.filter(|_| self.partition_columns == PartitionColumns::Present) {
-                        partition_columns = self.add_partition_columns(&table, &mut rows)?;
+            None => {
+                match self.relations.resolve(parts, self.views.last().map(|view| view.default_database.as_str()))? {
+                    Relation::Table(table) => {
+                        let definition = self.relations.definition(&*table);
+                        let mut rows =
+                            self.scan(table, &alias.map_or_else(|| name.clone(), |alias| key(&alias.name)))?;
+                        if let Some(table) = definition.filter(|_| self.partition_columns == PartitionColumns::Present)
+                        {
+                            partition_columns = self.add_partition_columns(&table, &mut rows)?;
+                        }
+                        rows
                     }
-                    rows
+                    Relation::View(view) => self.view(&view)?,
                 }
-                Relation::View(view) => self.view(&view)?,
-            },
+            }
         };
         let scope = match alias {
             Some(_) => aliased(rows.columns, alias)?,
@@ -102,7 +106,7 @@ impl Binder<'_> {
         Ok(Rows { plan: Arc::new(LogicalPlan::TableScan(scan)), columns })
     }
 
-    fn view(&mut self, view: &ViewDef) -> Result<Rows> {
+    fn view(&mut self, view: &Arc<ViewDef>) -> Result<Rows> {
         if self.views.len() == MAX_VIEW_DEPTH {
             return Err(Error::new(Code::TooComplex, format!("views are nested more than {MAX_VIEW_DEPTH} deep")));
         }
@@ -112,7 +116,7 @@ impl Binder<'_> {
         };
         let query = amphora_sql::parse_query(&view.query).map_err(within)?.query;
         let outside = (take(&mut self.levels), take(&mut self.with), take(&mut self.outer_references));
-        self.views.push(view.default_database.clone());
+        self.views.push(view.clone());
         let mut rows = self.query(&query).map_err(within)?;
         self.views.pop();
         (self.levels, self.with, self.outer_references) = outside;

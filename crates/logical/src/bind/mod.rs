@@ -27,7 +27,7 @@ mod with;
 
 use std::sync::Arc;
 
-use amphora_core::{Code, Error, MAX_COLUMNS, Result};
+use amphora_core::{Code, Error, MAX_COLUMNS, Result, ViewDef, Wildcards};
 use amphora_functions::{Operand, to_error};
 use amphora_sql::ast;
 use arrow::datatypes::Schema;
@@ -57,8 +57,9 @@ struct Binder<'a> {
     levels: Vec<Level>,
     /// The WITH queries in sight, outermost first.
     with: Vec<WithQuery>,
-    /// The default database of each view that is being bound, outermost first.
-    views: Vec<String>,
+    /// The views that are being bound, outermost first.
+    views: Vec<Arc<ViewDef>>,
+    wildcards: Wildcards,
     /// Each reference to a column of an enclosing query, with that query's level.
     outer_references: Vec<(usize, Expr)>,
     partition_columns: PartitionColumns,
@@ -106,7 +107,7 @@ pub fn bind_query_into(
             }
         },
     };
-    Ok(BoundQuery { plan: Arc::unwrap_or_clone(rows.plan), columns, parameters })
+    Ok(BoundQuery { plan: Arc::unwrap_or_clone(rows.plan), columns, parameters, wildcards: binder.wildcards })
 }
 
 /// Binds a default or a check over a table's columns. It must be simplified before it runs.
@@ -138,6 +139,7 @@ impl<'a> Binder<'a> {
             levels: Vec::new(),
             with: Vec::new(),
             views: Vec::new(),
+            wildcards: Wildcards::new(),
             outer_references: Vec::new(),
             partition_columns: PartitionColumns::Absent,
             highest_parameter: 0,

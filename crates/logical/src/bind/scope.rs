@@ -100,6 +100,13 @@ impl Scope {
         Self { columns, tables: scopes.iter().flat_map(|scope| scope.tables.iter().cloned()).collect() }
     }
 
+    /// The table that a column comes from. One that USING has merged may have none.
+    pub fn owner_of(&self, column: &Named) -> Option<String> {
+        let has_it = |table: &&Table| table.columns.iter().any(|own| own.value.expr == column.value.expr);
+        let owner = if let [only] = self.tables.as_slice() { Some(only) } else { self.tables.iter().find(has_it) };
+        owner.map(|table| table.name.clone())
+    }
+
     fn table(&self, database: Option<&String>, name: &str) -> Result<Option<&Table>> {
         let named = || self.tables.iter().filter(|table| table.name == name);
         if database.is_some() {

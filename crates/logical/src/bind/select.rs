@@ -103,12 +103,15 @@ impl Binder<'_> {
                     return Err(Error::new(Code::Syntax, "SELECT * with no tables specified is not valid"));
                 }
                 SelectItem::Wildcard(options) if is_plain(options) => {
-                    columns.extend_from_slice(&self.level().scope.columns);
+                    let scope = &self.level().scope;
+                    let all = scope.columns.iter().map(|column| (scope.owner_of(column), column.clone())).collect();
+                    columns.extend(self.wildcard(options, all)?);
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options)
                     if is_plain(options) =>
                 {
-                    columns.extend(self.columns_of(&keys(table)?)?);
+                    let all = self.columns_of(&keys(table)?)?.into_iter().map(|column| (None, column)).collect();
+                    columns.extend(self.wildcard(options, all)?);
                 }
                 other => return Err(unsupported_syntax(other)),
             }
@@ -116,6 +119,29 @@ impl Binder<'_> {
         }
         self.spend(0, columns.len())?;
         Ok(columns)
+    }
+
+    /// Of `all` the columns in sight, each with its table, those that a `*` means. In a view, it means what it once did.
+    fn wildcard(
+        &mut self,
+        options: &ast::WildcardAdditionalOptions,
+        mut all: Vec<(Option<String>, Named)>,
+    ) -> Result<Vec<Named>> {
+        let start = options.wildcard_token.0.span.start;
+        let place = (start.line, start.column);
+        let Some(view) = self.views.last() else {
+            let names = all.iter().map(|(table, column)| (table.clone(), column.name.clone())).collect();
+            self.wildcards.insert((place, names));
+            return Ok(all.into_iter().map(|(_, column)| column).collect());
+        };
+        let meant = view.wildcards.iter().find(|(at, _)| *at == place);
+        let (_, meant) = meant.ok_or_else(|| Error::internal("a view has no record of a wildcard"))?;
+        let take = |(table, name): &(Option<String>, String)| {
+            let at = all.iter().position(|(owner, column)| owner == table && column.name == *name);
+            let gone = || Error::new(Code::UndefinedColumn, format!("column \"{name}\" does not exist"));
+            Ok(all.remove(at.ok_or_else(gone)?).1)
+        };
+        meant.iter().map(take).collect()
     }
 
     /// DISTINCT ON.

@@ -13,6 +13,8 @@ use super::Context;
 use crate::plan::expr::{self, can_inline, inline, is_plain, rename, sides, uses};
 use crate::plan::{Col, ColSet, JoinKind, Op, Plan, both, only};
 
+const MOST_LISTED_KEYS: usize = 256;
+
 impl Context<'_> {
     /// Returns `plan` filtered by `conditions`. `above` holds conditions that will be applied higher up in any case.
     #[recursive]
@@ -135,10 +137,12 @@ impl Context<'_> {
         let mut left = self.push_down(left, for_left, above_left)?;
         if kind != JoinKind::Full {
             for_right.extend(across_keys(&on, &left, &right));
+            for_right.extend(self.listed_keys(&on, &left, &right)?);
         }
         let right = self.push_down(right, for_right, above_right)?;
         if matches!(kind, JoinKind::Inner | JoinKind::Semi) {
-            let learned = across_keys(&on, &right, &left);
+            let mut learned = across_keys(&on, &right, &left);
+            learned.extend(self.listed_keys(&on, &right, &left)?);
             if !learned.is_empty() {
                 left = self.push_down(left, learned, &[])?;
             }
@@ -151,6 +155,22 @@ impl Context<'_> {
             true => Plan::empty(joined.map(marks).columns()),
             false => filter(joined.map(marks), conditions),
         })
+    }
+
+    /// Where the keys of `from` are written out in the statement, confines those of `to` to them.
+    fn listed_keys(&self, on: &[Expr], from: &Plan, to: &Plan) -> Result<Vec<Expr>> {
+        let mut learned = Vec::new();
+        let pairs = on.iter().filter_map(|condition| sides(condition, Operator::Eq));
+        for (key, other) in pairs.flat_map(|(a, b)| [(a, b), (b, a)]) {
+            if Col::of(other).is_some_and(|col| to.columns().contains(col))
+                && let Some(col) = expr::column_within(key).filter(|col| from.columns().contains(*col))
+                && let Some(values) = constants(from, col)
+            {
+                let keys = values.into_iter().map(|value| inline(key.clone(), &[(col, value.clone())]));
+                learned.extend(self.conditions(other.clone().in_list(keys.collect(), false))?);
+            }
+        }
+        Ok(learned)
     }
 }
 
@@ -210,6 +230,30 @@ fn across_keys(on: &[Expr], from: &Plan, to: &Plan) -> Vec<Expr> {
         }
     }
     learned
+}
+
+/// The only values besides NULL that a column can have, if they are few and all literals.
+fn constants(mut plan: &Plan, mut col: Col) -> Option<Vec<&Expr>> {
+    loop {
+        let values: Vec<&Expr> = match plan.op() {
+            Op::Values { columns, rows } if (1..=MOST_LISTED_KEYS).contains(&rows.len()) => {
+                let position = columns.iter().position(|own| *own == col)?;
+                rows.iter().map(|row| &row[position]).collect()
+            }
+            Op::Map(definitions) if let Some((_, value)) = definitions.iter().find(|(own, _)| *own == col) => {
+                if let Some(source) = Col::of(value) {
+                    (plan, col) = (&plan.inputs()[0], source);
+                    continue;
+                }
+                vec![value]
+            }
+            _ => {
+                plan = plan.inputs().iter().find(|input| input.columns().contains(col))?;
+                continue;
+            }
+        };
+        return values.iter().all(|value| value.as_literal().is_some()).then_some(values);
+    }
 }
 
 fn equal_columns(condition: &Expr) -> Option<(Col, Col)> {

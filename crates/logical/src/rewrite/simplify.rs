@@ -101,6 +101,10 @@ fn null_to_false(condition: Expr) -> Expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_logic_operator() => {
             binary_expr(null_to_false(*left), op, null_to_false(*right))
         }
+        Expr::InList(mut test) if !test.negated => {
+            test.list.retain(|value| !is_null(value));
+            if test.list.is_empty() { lit(false) } else { Expr::InList(test) }
+        }
         _ if is_null(&condition) => lit(false),
         _ => condition,
     }

@@ -7,12 +7,14 @@ use recursive::recursive;
 
 use super::Context;
 use crate::plan::expr::{self, is_plain};
-use crate::plan::{Aggregate, Col, Op, Plan, is_not_null, only};
+use crate::plan::{Aggregate, Col, ColSet, Op, Plan, is_not_null, only};
 
 /// Finding shared parts takes quadratic time, so only this many are considered.
 const MAX_SHARED_CANDIDATES: usize = 200;
 /// So does ranking conditions.
 const MAX_RANKED_CONDITIONS: usize = 20;
+/// A DISTINCT aggregate's sets are faster than a sort, but cannot spill.
+const MOST_VALUES_IN_SETS: f64 = 500_000.0;
 
 impl Context<'_> {
     #[recursive]
@@ -25,6 +27,7 @@ impl Context<'_> {
                 let input = only(inputs);
                 count_rows(&mut aggregate, &input);
                 let input = self.group_distinct_values(&mut aggregate, input)?;
+                let input = self.mark_distinct_values(&mut aggregate, input)?;
                 self.share_arguments(&mut aggregate, input)?.then(Op::Aggregate(aggregate))
             }
             (op, inputs) => Plan::new(op, inputs),
@@ -33,34 +36,52 @@ impl Context<'_> {
 
     /// When every call is DISTINCT over one value, groups by that value first. That can spill and run on every AMP,
     /// which a set of values kept for each group cannot.
-    fn group_distinct_values(&mut self, aggregate: &mut Aggregate, mut input: Plan) -> Result<Plan> {
-        let argument = |call: &Expr| match call {
-            Expr::AggregateFunction(call)
-                if call.params.distinct && call.params.filter.is_none() && call.params.order_by.is_empty() =>
-            {
-                <&[Expr; 1]>::try_from(call.params.args.as_slice()).ok().map(|[value]| value.clone())
-            }
-            _ => None,
+    fn group_distinct_values(&mut self, aggregate: &mut Aggregate, input: Plan) -> Result<Plan> {
+        let Some(value) = aggregate.calls.first().and_then(|(_, call)| distinct_argument(call)) else {
+            return Ok(input);
         };
-        let Some(value) = aggregate.calls.first().and_then(|(_, call)| argument(call)) else { return Ok(input) };
-        let all_alike = aggregate.calls.iter().all(|(_, call)| argument(call).as_ref() == Some(&value));
+        let all_alike = aggregate.calls.iter().all(|(_, call)| distinct_argument(call).as_ref() == Some(&value));
         if aggregate.sets.is_some() || value.is_volatile() || !all_alike {
             return Ok(input);
         }
-        let col = match Col::of(&value) {
-            Some(col) => col,
-            None => {
-                let col = self.columns.add_for("value", &value)?;
-                input = input.map(vec![(col, value)]);
-                col
-            }
-        };
+        let (input, col) = self.in_column(input, value)?;
         for (_, call) in &mut aggregate.calls {
             if let Expr::AggregateFunction(call) = call {
                 (call.params.distinct, call.params.args) = (false, vec![col.expr()]);
             }
         }
         Ok(input.aggregate(aggregate.keys.iter().copied().chain([col]), Vec::new()))
+    }
+
+    /// Beside other calls, a DISTINCT one over many values takes only the first row of each, which a sort finds.
+    fn mark_distinct_values(&mut self, aggregate: &mut Aggregate, mut input: Plan) -> Result<Plan> {
+        for (_, call) in aggregate.calls.iter_mut().filter(|_| aggregate.sets.is_none()) {
+            let estimate = input.estimate();
+            let is_varied = |value: &Expr| estimate.spread(value).distinct(estimate.rows) > MOST_VALUES_IN_SETS;
+            let (Some(value), Expr::AggregateFunction(call)) = (distinct_argument(call).filter(is_varied), call) else {
+                continue;
+            };
+            let col;
+            (input, col) = self.in_column(input, value)?;
+            let mut number = expr::row_number(Vec::new());
+            if let Expr::WindowFunction(window) = &mut number {
+                let keys: ColSet = aggregate.keys.iter().copied().chain([col]).collect();
+                window.params.partition_by = keys.iter().map(Col::expr).collect();
+            }
+            let place = self.columns.add_for("place", &number)?;
+            input = input.then(Op::Window(vec![(place, number)]));
+            (call.params.distinct, call.params.args) = (false, vec![col.expr()]);
+            call.params.filter = Some(Box::new(place.expr().eq(lit(1_u64))));
+        }
+        Ok(input)
+    }
+
+    fn in_column(&mut self, input: Plan, value: Expr) -> Result<(Plan, Col)> {
+        if let Some(col) = Col::of(&value) {
+            return Ok((input, col));
+        }
+        let col = self.columns.add_for("value", &value)?;
+        Ok((input.map(vec![(col, value)]), col))
     }
 
     /// Computes once what the arguments of several calls have in common.
@@ -93,6 +114,13 @@ impl Context<'_> {
         }
         Ok(input.map(definitions))
     }
+}
+
+/// The one argument of a DISTINCT call that has no other clause.
+fn distinct_argument(call: &Expr) -> Option<Expr> {
+    let Expr::AggregateFunction(call) = call else { return None };
+    let is_plain = call.params.distinct && call.params.filter.is_none() && call.params.order_by.is_empty();
+    <&[Expr; 1]>::try_from(call.params.args.as_slice()).ok().filter(|_| is_plain).map(|[value]| value.clone())
 }
 
 /// The function calls that are made whenever `value` is computed, parents first.

@@ -109,7 +109,9 @@ impl Run {
     }
 
     async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Staged> {
-        let router = Router::new(target.write.clone(), self.engine.coordinator.uniqueness());
+        let coordinator = &self.engine.coordinator;
+        let router = Router::new(target.write.clone(), coordinator.uniqueness())
+            .avoiding(|amp| coordinator.try_route(amp).is_err());
         let (mut delivery, mut routes) = (Delivery::default(), Vec::new());
         let (mut unsent, mut given, mut bytes, mut locked) = (Vec::new(), 0, 0, 0);
         while let Some(mut batch) = while_online(&routes, rows.try_next()).await? {

@@ -77,6 +77,7 @@ impl Run {
         }
         file.flush().await.map_err(failure)?;
         file.sync_all().await.map_err(failure)?;
+        self.engine.files.check_unclaimed(&path)?;
         self.notify(format!("wrote {}/{RESULT_FILE} in the server's file area", path.shown));
         blocking(move || {
             let _removed_last = scratch;

@@ -19,6 +19,8 @@ impl Run {
     /// The rows are dealt with first, while the old definition still says where they are. Those that are left in a
     /// dropped partition go with it, without being read.
     pub(super) async fn alter_ranges(&mut self, alter: &AlterRanges) -> Result<()> {
+        // No change of rows here is the last, so none may prepare to commit.
+        self.rules.commits = false;
         let Some(table) = self.table_to_redefine(&alter.table, alter.if_exists).await? else { return Ok(()) };
         let catalog = self.catalog()?;
         let change = self.planner(&catalog).alter_ranges(&table, alter)?;

@@ -14,8 +14,8 @@ use amphora_sql::{Delete, Insert, Locking, Merge, Select, Statement, TableName, 
 use amphora_txn::Snapshot;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::Run;
 use crate::plan_cache::{Cached, Setting};
@@ -146,7 +146,8 @@ impl Run {
         };
         let may_search =
             relations.tables.iter().any(|table| table.def.indexes.iter().any(|index| index.storage().is_none()));
-        if self.steps.is_recording() || may_search || !indexes.is_empty() || count_scans(&bound)? > 1 {
+        let has_choices = may_search || !indexes.is_empty() || count_scans(&bound)? > 1 || counts_distinct(&bound)?;
+        if self.steps.is_recording() || has_choices {
             self.supply_statistics(&relations.tables, snapshot).await;
         }
         let state = &self.planning.state;
@@ -192,6 +193,15 @@ impl Run {
         let accesses = vec![plan.access(&self.parameters)?];
         Ok(Planned { source: Source::Direct(plan), purpose, accesses, relations: Relations::default() })
     }
+}
+
+fn counts_distinct(plan: &LogicalPlan) -> Result<bool> {
+    let is_distinct = |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(call) if call.params.distinct));
+    let has_one = |node: &LogicalPlan| {
+        let LogicalPlan::Aggregate(aggregate) = node else { return Ok(false) };
+        aggregate.aggr_expr.iter().try_fold(false, |found, call| Ok(found || call.exists(is_distinct)?))
+    };
+    plan.exists(has_one).map_err(to_error)
 }
 
 /// Of stored tables, system views and table functions alike.

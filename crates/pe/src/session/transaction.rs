@@ -22,7 +22,7 @@ pub(super) enum Block {
     Implicit,
     /// With the number of BTs that await their ET.
     Open(u32),
-    Failed,
+    Failed(u32),
 }
 
 impl Session {
@@ -30,7 +30,7 @@ impl Session {
         match self.block {
             Block::Implicit => TransactionStatus::Idle,
             Block::Open(_) => TransactionStatus::Open,
-            Block::Failed => TransactionStatus::Failed,
+            Block::Failed(_) => TransactionStatus::Failed,
         }
     }
 
@@ -50,11 +50,13 @@ impl Session {
 
     /// Rolls back after an error. The locks go at once, even if the client still has to say ROLLBACK.
     pub async fn fail(&mut self) {
-        self.abandon(if self.block == Block::Implicit { Block::Implicit } else { Block::Failed }).await;
+        self.abandon(if let Block::Open(depth) = self.block { Block::Failed(depth) } else { self.block }).await;
     }
 
     pub(super) fn check_not_failed(&self, statement: &Statement) -> Result<()> {
-        if self.block != Block::Failed || matches!(statement, Statement::Commit { .. } | Statement::Rollback) {
+        if self.status() != TransactionStatus::Failed
+            || matches!(statement, Statement::Commit { .. } | Statement::Rollback)
+        {
             return Ok(());
         }
         let message = "current transaction is aborted, commands ignored until end of transaction block";
@@ -73,7 +75,11 @@ impl Session {
 
     pub(super) async fn commit(&mut self, nests: bool) -> Result<&'static str> {
         match &mut self.block {
-            Block::Failed => return Ok(self.rollback().await),
+            Block::Failed(depth @ 2..) if nests => {
+                *depth -= 1;
+                return Ok("ROLLBACK");
+            }
+            Block::Failed(_) => return Ok(self.rollback().await),
             Block::Implicit if nests => return Err(Error::new(Code::NoTransaction, "ET has no matching BT")),
             Block::Implicit => self.warn("there is no transaction in progress"),
             Block::Open(depth @ 2..) if nests => *depth -= 1,

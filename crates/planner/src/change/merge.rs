@@ -11,7 +11,7 @@ use amphora_functions::to_error;
 use amphora_sql::ast::{self, JoinConstraint, JoinOperator, TableFactor, VisitMut, VisitorMut};
 use amphora_sql::{Merge, MergeAction, MergeClause};
 use datafusion::logical_expr::expr::Case;
-use datafusion::logical_expr::{LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{LogicalPlanBuilder, Volatility, lit};
 
 use super::syntax::{TargetTable, select};
 use super::*;
@@ -23,6 +23,7 @@ impl Planner<'_> {
         let table = self.table(&merge.target.table)?;
         let from = TargetTable::new(&table, &merge.target)?;
         let acting = acting_clause(merge, &from);
+        self.refuse_volatile(&acting)?;
         let mut values = from.row_id();
         values.push(acting.clone());
         values.extend(table.columns.iter().map(|column| from.column(&column.name.key)));
@@ -74,6 +75,25 @@ impl Planner<'_> {
         let rows = ChangeRows::Query(project(acted_on.map_err(to_error)?, row)?);
         let write = self.write_plan(&table, Shape::Merge, Repeats::Refused)?;
         Ok(ChangePlan { table, write, rows, generates_identities, parameters: bound.parameters })
+    }
+
+    /// The clauses' conditions are tested again for each value, and must agree each time.
+    fn refuse_volatile(&self, conditions: &ast::Expr) -> Result<()> {
+        let is_volatile = |name: &ast::Ident| {
+            let function = self.state.scalar_functions().get(&amphora_sql::name(name).key);
+            function.is_some_and(|function| function.signature().volatility == Volatility::Volatile)
+        };
+        let found = ast::visit_expressions(conditions, |expr| match expr {
+            ast::Expr::Function(call)
+                if call.name.0.last().and_then(|part| part.as_ident()).is_some_and(is_volatile) =>
+            {
+                ControlFlow::Break(call.name.to_string())
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        found.break_value().map_or(Ok(()), |name| {
+            Err(Error::unsupported(format_args!("{name}() in a WHEN condition")).with_hint("Compute it in USING."))
+        })
     }
 }
 

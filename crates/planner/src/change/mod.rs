@@ -61,8 +61,8 @@ impl Planner<'_> {
         for check in table.checks.iter().filter(|_| shape != Shape::Delete) {
             let schema = DFSchema::try_from(plan.row_schema()).map_err(to_error)?;
             let condition = self.simplify(self.condition(&check.condition, &schema)?, &schema)?;
-            let label =
-                check.name.as_ref().map_or_else(|| format!("({})", check.condition), |name| format!("\"{name}\""));
+            let name = check.name.as_ref().map(|name| format!("\"{name}\" ")).unwrap_or_default();
+            let label = format!("{name}({})", check.condition);
             plan.checks.push(Constraint { label, condition: physical_expr(&condition, &schema, self.state)? });
         }
         Ok(Arc::new(plan))

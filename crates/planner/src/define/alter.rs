@@ -9,7 +9,7 @@ use datafusion::logical_expr::Expr;
 
 use super::index::{add_index, key_spec, named};
 use super::sql_name;
-use super::table::add_column;
+use super::table::{add_check, add_column};
 use crate::Planner;
 use crate::change::position;
 
@@ -39,7 +39,7 @@ impl Planner<'_> {
             }
             AlterAction::AddColumn { column, checks, .. } => {
                 self.add_column(&mut change, column)?;
-                checks.iter().for_each(|check| change.add_check(check));
+                checks.iter().try_for_each(|check| change.add_check(check))?;
             }
             AlterAction::DropColumn { name, if_exists: true } if !has_column(name) => {
                 change.notice = skip("column", name, "does not exist");
@@ -55,7 +55,7 @@ impl Planner<'_> {
                     }
                 }
             }
-            AlterAction::AddCheck(check) => change.add_check(check),
+            AlterAction::AddCheck(check) => change.add_check(check)?,
             AlterAction::AddKey(key) => change.add_key(key)?,
             AlterAction::DropConstraint { name, .. }
                 if let Some(position) = named(table, name).filter(|at| table.indexes[*at].storage().is_some()) =>
@@ -102,11 +102,12 @@ impl Planner<'_> {
 }
 
 impl Alteration {
-    fn add_check(&mut self, check: &Check) {
-        self.table.checks.push(check.clone());
+    fn add_check(&mut self, check: &Check) -> Result<()> {
+        add_check(&mut self.table, check)?;
         let message =
             format!("check constraint ({}) of table \"{}\" is violated by some row", check.condition, self.table.name);
         self.require_none(&format!("WHERE NOT (\n{}\n)", check.condition), Error::new(Code::CheckViolation, message));
+        Ok(())
     }
 
     fn add_key(&mut self, key: &Key) -> Result<()> {

@@ -1,6 +1,7 @@
 //! CREATE TABLE, with Teradata's rules for choosing the primary index.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use amphora_core::*;
 use amphora_functions::to_error;
@@ -40,7 +41,7 @@ impl Planner<'_> {
         match &create.body {
             TableBody::Columns { columns, keys, checks } => {
                 columns.iter().for_each(|column| add_column(&mut table, column));
-                table.checks = checks.clone();
+                checks.iter().try_for_each(|check| add_check(&mut table, check))?;
                 table.primary_index = primary_index(&table, create.index.as_ref(), keys)?;
             }
             TableBody::Query { columns, source, with_data } => {
@@ -118,6 +119,24 @@ pub(super) fn add_column(table: &mut TableDef, spec: &ColumnSpec) {
         fill: Value::Null,
     });
     table.next_column_id.0 += 1;
+}
+
+/// One without a name gets PostgreSQL's, by which it can be dropped.
+pub(super) fn add_check(table: &mut TableDef, check: &Check) -> Result<()> {
+    let mut columns = BTreeSet::new();
+    let _ = ast::visit_expressions(&amphora_sql::parse_expr(&check.condition)?, |expr| {
+        if let ast::Expr::Identifier(column) = expr {
+            columns.insert(amphora_sql::name(column).key);
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    let column = columns.first().filter(|_| columns.len() == 1).map(|name| format!("_{name}")).unwrap_or_default();
+    let stem = format!("{}{column}_check", table.name.key);
+    let is_free = |name: &Name| table.checks.iter().flat_map(|check| &check.name).all(|taken| taken.key != name.key);
+    let numbered = (1..).map(|number| Name::exact(format!("{stem}{number}")));
+    let name = check.name.clone().or_else(|| [Name::exact(&stem)].into_iter().chain(numbered).find(is_free));
+    table.checks.push(Check { name, condition: check.condition.clone() });
+    Ok(())
 }
 
 /// The one that is named; or else the PRIMARY KEY, the first UNIQUE constraint or, outside Hive, the first column.

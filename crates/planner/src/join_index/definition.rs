@@ -157,6 +157,7 @@ impl Reader {
         let condition = match plan {
             LogicalPlan::TableScan(scan) => {
                 let table = StoredTable::of_scan(scan).ok_or_else(|| refusal("a system view or a table function"))?;
+                refuse(crate::index_table::has_places(&table.def), "the table of a Hive index")?;
                 let tables = &mut self.definition.tables;
                 refuse(tables.iter().any(|(_, known)| known.id == table.def.id), "a join of a table with itself")?;
                 refuse(tables.len() == MAX_TABLES, &format!("more than {MAX_TABLES} tables"))?;

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::partition::{Constants, Eliminator};
 use crate::path::{Way, best_search, whole_key};
-use crate::{Planner, StoredTable};
+use crate::{Planner, StoredTable, index_table};
 
 impl Planner<'_> {
     pub fn join_index(&self, name: &TableName) -> Result<Arc<TableDef>> {
@@ -68,10 +68,12 @@ pub fn optimize_with(plan: LogicalPlan, all: &[JoinIndex], state: &SessionState)
     amphora_logical::optimize(plan, &crate::table::facts, indexes, state)
 }
 
-/// The rows that a statement changes are found in their table, since only that has their ids.
+/// The rows that a statement changes are found in their table, since only that has their ids, or their places.
 fn is_same_table(read: &dyn TableProvider, indexed: &dyn TableProvider) -> bool {
     let tables = read.downcast_ref::<StoredTable>().zip(indexed.downcast_ref::<StoredTable>());
-    tables.is_some_and(|(read, indexed)| read.def.id == indexed.def.id && !read.is_target)
+    tables.is_some_and(|(read, indexed)| {
+        read.def.id == indexed.def.id && !read.is_target && !index_table::has_places(&read.def)
+    })
 }
 
 fn share_read(table: &dyn TableProvider, filters: &[Expr], state: &SessionState) -> f64 {

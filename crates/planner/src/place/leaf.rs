@@ -55,7 +55,12 @@ impl Placer<'_> {
             }
             Some(lookup) => {
                 self.looked_up.extend(lookup.calls.iter().map(|(amp, _)| amp));
-                let step = self.steps.add(|| describe_lookup(&access, &lookup));
+                let step = self.steps.add(|| match access.way() {
+                    Some(Way::NonUnique(index)) => {
+                        describe_lookup(&access, &lookup) + &unused_indexes(&table, filters, Some(index))
+                    }
+                    _ => describe_lookup(&access, &lookup),
+                });
                 (Source::Lookup(lookup), Site::Pe, None, step)
             }
             None => {
@@ -64,7 +69,9 @@ impl Placer<'_> {
                 let search = best_search(&table, filters);
                 let marks = search.as_ref().map(|search| search.marks(def)).transpose()?.flatten();
                 let step = self.steps.add(|| match search.filter(|_| marks.is_some()) {
-                    Some(search) => describe_search(def, search.index),
+                    Some(search) => {
+                        describe_search(def, search.index) + &unused_indexes(&table, filters, Some(search.index))
+                    }
                     None => describe_scan(&table, filters),
                 });
                 let source = match marks {
@@ -136,23 +143,31 @@ fn describe_search(table: &TableDef, index: &SecondaryIndex) -> String {
     format!("We do an all-AMPs retrieve from {} by way of index {}.", table.qualified_name(), table.index_label(index))
 }
 
-/// Also says why each index on a filtered column is of no use.
 fn describe_scan(table: &StoredTable, filters: &[Expr]) -> String {
     let def = &table.def;
     let size = table.stored_statistics().map(|known| format!(", which has {}", about_rows(known.rows as f64)));
-    let mut text = format!("We do an all-AMPs scan of {}{}.", def.qualified_name(), size.unwrap_or_default());
+    let unused = unused_indexes(table, filters, None);
+    format!("We do an all-AMPs scan of {}{}.{unused}", def.qualified_name(), size.unwrap_or_default())
+}
+
+/// Says why each other index on a filtered column is of no use.
+fn unused_indexes(table: &StoredTable, filters: &[Expr], used: Option<&SecondaryIndex>) -> String {
+    let (def, mut text) = (&table.def, String::new());
     let filtered: Vec<_> =
         filters.iter().flat_map(Expr::column_refs).filter_map(|column| def.position_of(&column.name)).collect();
     for index in
         def.indexes.iter().filter(|index| def.positions_of(&index.columns).iter().any(|at| filtered.contains(at)))
     {
-        let reason = match (&index.kind, Search::new(table, index, filters).and_then(|search| search.rows)) {
+        let reason = match (&index.kind, Search::new(table, index, filters).map(|search| search.rows)) {
+            _ if used.is_some_and(|used| used.number == index.number) => continue,
             (IndexKind::Unique { .. }, _) => {
                 "it is unique, and so needs each of its columns to equal a value".to_owned()
             }
             (IndexKind::Hive { is_built: false, .. }, _) => "it awaits ALTER INDEX ... REBUILD".to_owned(),
-            (_, Some(rows)) => format!("it would find {}, which a scan reads faster", about_rows(rows)),
-            (_, None) => "the conditions do not confine its first column to a list of values or a range".to_owned(),
+            (_, Some(_)) if used.is_some() => "it is not expected to find fewer rows".to_owned(),
+            (_, Some(Some(rows))) => format!("it would find {}, which a scan reads faster", about_rows(rows)),
+            _ => "the conditions do not confine its first column to a list of values or a range of its own type"
+                .to_owned(),
         };
         text += &format!(" Index {} is not used, because {reason}.", def.index_label(index));
     }

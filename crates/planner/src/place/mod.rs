@@ -233,6 +233,7 @@ impl Placer<'_> {
 /// Names an operation by where it runs. It is AMP-local if no row had to move for it.
 fn operation(site: Site, moved: bool, name: &str) -> String {
     match site {
+        Site::Pe if name.starts_with(['a', 'e', 'i', 'o', 'u']) => format!("an {name} on the PE"),
         Site::Pe => format!("a {name} on the PE"),
         Site::Amps if moved => format!("an all-AMPs {name}"),
         Site::Amps => format!("an AMP-local {name}"),

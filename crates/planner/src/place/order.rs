@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use amphora_core::{Error, Result};
 use amphora_exec::Site;
+use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::{Expr, Limit, LogicalPlan, Sort, Window};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -54,11 +55,14 @@ impl Placer<'_> {
 
     pub(super) async fn window(&mut self, node: &LogicalPlan, window: &Window) -> Result<Rows> {
         let input = self.node(&window.input).await?;
-        let (keys, schema) = (shared_partition_keys(&window.window_expr), window.input.schema());
+        let can_ship = window.window_expr.iter().all(survives_shipping);
+        let keys = if can_ship { shared_partition_keys(&window.window_expr) } else { Vec::new() };
+        let schema = window.input.schema();
         let plan = lower(node, vec![input.plan.clone()], self.state).await?;
         let order = required_order(&plan);
         let is_together = input.site == Site::Pe
-            || input.spread.as_ref().is_some_and(|spread| spread.among(&columns_of(&keys, schema)).is_some());
+            || can_ship
+                && input.spread.as_ref().is_some_and(|spread| spread.among(&columns_of(&keys, schema)).is_some());
         let input = if !is_together && keys.is_empty() {
             self.gather(Rows { plan: sorted(input.plan, order.clone()), ..input }, order)?
         } else {
@@ -71,6 +75,12 @@ impl Placer<'_> {
         });
         Ok(Rows { plan: with_input(plan, input.plan)?, step, ..input })
     }
+}
+
+/// DataFusion's encoding of a window call leaves out FILTER and IGNORE NULLS, so such a call has to stay on the PE.
+fn survives_shipping(function: &Expr) -> bool {
+    !matches!(function.clone().unalias_nested().data, Expr::WindowFunction(call)
+        if call.params.filter.is_some() || call.params.null_treatment == Some(NullTreatment::IgnoreNulls))
 }
 
 /// What every one of the functions is partitioned by.

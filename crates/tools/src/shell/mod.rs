@@ -34,10 +34,10 @@ use crate::report::{StatementError, is_broken_pipe, note, report};
 const MAX_SCRIPT_DEPTH: usize = 32;
 
 const LIST_TABLES: &str = r#"
-SELECT DatabaseName AS "database", TableName AS "name", 'table' AS "kind", sum(RowCount) AS "rows",
-    sum(CurrentPerm) AS "bytes" FROM DBC.TableSizeV GROUP BY 1, 2
-UNION ALL SELECT DatabaseName, TableName, 'view', NULL, NULL FROM DBC.TablesV WHERE TableKind = 'V'
-ORDER BY 1, 2"#;
+SELECT DatabaseName AS "database", TableName AS "name",
+    CASE TableKind WHEN 'V' THEN 'view' WHEN 'I' THEN 'join index' ELSE 'table' END AS "kind",
+    sum(RowCount) AS "rows", sum(CurrentPerm) AS "bytes"
+FROM DBC.TablesV LEFT JOIN DBC.TableSizeV USING (DatabaseName, TableName) GROUP BY 1, 2, 3 ORDER BY 1, 2"#;
 
 pub struct Shell {
     connection: Connection,

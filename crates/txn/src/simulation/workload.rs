@@ -186,6 +186,7 @@ impl Session<'_> {
         self.txn.lock(target, LockMode::Exclusive, self.lock_timeout).await?;
         let catalog = self.txn.catalog(&self.client.pe.coordinator.snapshot())?;
         let view = Arc::new(ViewDef {
+            wildcards: [].into(),
             database: Name::exact(DEFAULT_DATABASE),
             name: Name::exact(VIEW),
             columns: Vec::new(),

@@ -74,6 +74,18 @@ async fn grouping_spills() {
 }
 
 #[tokio::test]
+async fn distinct_values_beside_other_aggregates_spill() {
+    let cluster = Cluster::with_variables(2, CRAMPED).await;
+    let client = cluster.connect().await;
+    let rows = "SELECT n, NULLIF(n / 2, 0) AS half FROM generate_series(0, 1599999) AS s (n)";
+    client.execute(&format!("CREATE TABLE pairs AS ({rows}) WITH DATA")).await;
+    let sql = "SELECT count(DISTINCT half), count(*), count(DISTINCT n), count(DISTINCT n % 7) FROM pairs";
+    assert_eq!(client.query(sql).await, [["799999", "1600000", "1600000", "7"]]);
+    let sql = "SELECT count(DISTINCT half), count(half) FROM pairs GROUP BY n < 11 ORDER BY 1";
+    assert_eq!(client.query(sql).await, [["5", "9"], ["799995", "1599989"]]);
+}
+
+#[tokio::test]
 async fn joins_too_large_to_hash_finish() {
     let (cluster, client) = cramped_cluster().await;
     for (from, count) in [

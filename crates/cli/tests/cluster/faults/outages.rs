@@ -20,6 +20,7 @@ async fn a_dead_amp_is_named_and_the_others_go_on() {
     let client = cluster.connect().await;
     create_table(&client).await;
     let (here, there) = (key_on(&client, 0).await, key_on(&client, 1).await);
+    client.execute("CREATE TABLE heap (v INTEGER) NO PRIMARY INDEX").await;
     cluster.amps[1].kill();
 
     for sql in [
@@ -35,6 +36,9 @@ async fn a_dead_amp_is_named_and_the_others_go_on() {
     }
     client.wait_for(STATES, &["online", "offline", "online"]).await;
     assert_eq!(client.execute(&increment(here)).await, 1);
+    for _ in 0..10 {
+        assert_eq!(client.execute("INSERT INTO heap VALUES (1)").await, 1);
+    }
 
     // Nor does the PE need every AMP in order to start.
     cluster.restart(Node::Pe).await;
