@@ -15,8 +15,8 @@ use crate::{Setup, report, tpch, wire};
 
 const ACCOUNTS: u64 = 1_000_000;
 const COLUMNS: &str = "id BIGINT PRIMARY KEY, branch INT, balance INT, note TEXT";
-const LOOKUP: &str = "\\set id random(1, :accounts)\nSELECT * FROM account WHERE id = :id";
-const INSERT: &str = "\\set id random(1, 4000000000000000000)\nINSERT INTO event VALUES (:id, 1, 100, 'a deposit')";
+const LOOKUP: &str = "\\set id random(1, :accounts)\nSELECT * FROM account WHERE id = :id;\n";
+const INSERT: &str = "\\set id random(1, 4000000000000000000)\nINSERT INTO event VALUES (:id, 1, 100, 'a deposit');\n";
 
 #[derive(Args)]
 pub struct Options {

@@ -23,6 +23,8 @@ use tokio::sync::SetOnce;
 const MAX_KEY_BYTES: usize = 65_000;
 const MAX_VALUE_BYTES: usize = 1 << 30;
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+/// How long a lazy batch may wait to share the write of a synced one.
+const LINGER: Duration = Duration::from_millis(2);
 
 /// A key with its new value, or with None to delete it.
 pub(crate) type Operation = (Vec<u8>, Option<Bytes>);
@@ -111,6 +113,8 @@ struct Queued {
 #[derive(Default)]
 struct Queue {
     waiting: Vec<Queued>,
+    /// The writer will look again within [`LINGER`], so a lazy batch need not wake it.
+    is_watched: bool,
     closed: bool,
 }
 
@@ -160,11 +164,15 @@ impl Shared {
     fn write_until_closed(&self) {
         loop {
             let mut queue = self.queue.lock();
+            let is_due = |queue: &Queue| queue.waiting.iter().any(|queued| queued.durability == Durability::Synced);
+            self.wake_writer.wait_while_for(&mut queue, |queue| !is_due(queue) && !queue.closed, LINGER);
+            queue.is_watched = false;
             self.wake_writer.wait_while_for(&mut queue, |queue| queue.waiting.is_empty() && !queue.closed, IDLE_AFTER);
             let is_idle = queue.waiting.is_empty();
             if is_idle && queue.closed {
                 return;
             }
+            queue.is_watched = true;
             drop(queue);
             self.write_group();
             self.shed_history(is_idle);
@@ -244,13 +252,15 @@ impl Kv {
         let Handle { shared, writer } = &*self.0;
         let (done, result) = oneshot::channel();
         let mut queue = shared.queue.lock();
-        let starts_group = queue.waiting.is_empty();
+        let (starts_group, can_wait) = (queue.waiting.is_empty(), queue.is_watched && durability == Durability::Lazy);
         if !queue.closed {
             queue.waiting.push(Queued { batch, durability, done });
         }
         drop(queue);
         let Writer::Simulated(delay) = writer else {
-            shared.wake_writer.notify_one();
+            if !can_wait {
+                shared.wake_writer.notify_one();
+            }
             return Pending { result, unattended: None };
         };
         match tokio::runtime::Handle::try_current() {

@@ -261,12 +261,14 @@ impl<'t, 'e> Search<'t, 'e> {
 /// The share of a table's `rows` in which a column is expected to have a value.
 fn share_holding(value: &Expr, column: &ColumnStatistics, rows: f64) -> f64 {
     let distinct = column.distinct.estimate().max(1) as f64;
+    let share = |count: u64| count as f64 / rows.max(1.0);
+    if value.as_literal().is_some_and(|value| value.is_null()) {
+        return share(column.nulls);
+    }
     let Some(value) = value.as_literal().and_then(|value| Value::from_array(&value.to_array().ok()?, 0).ok()) else {
         return 1.0 / distinct;
     };
-    let share = |count: u64| count as f64 / rows.max(1.0);
     match column.frequent.iter().find(|(frequent, _)| *frequent == value) {
-        _ if value == Value::Null => share(column.nulls),
         Some((_, count)) => share(*count),
         None => (1.0 - share(column.frequent.iter().map(|(_, count)| count).sum())).max(0.0) / distinct,
     }

@@ -78,16 +78,18 @@ impl Chunk {
         Ok(Self { columns, rows: predicate.count() })
     }
 
+    pub fn slice(&self, first: usize, rows: usize) -> Self {
+        Self { columns: self.columns.iter().map(|column| column.slice(first, rows)).collect(), rows }
+    }
+
     /// The rows at these ascending positions.
     pub fn pick(self, positions: Vec<u32>) -> Result<Self> {
         let rows = positions.len();
         let first = positions.first().map_or(0, |first| *first as usize);
-        let columns = if positions.last().is_none_or(|last| *last as usize + 1 - first == rows) {
-            self.columns.iter().map(|column| column.slice(first, rows)).collect()
-        } else {
-            arrow::compute::take_arrays(&self.columns, &UInt32Array::from(positions), None)?
-        };
-        Ok(Self { columns, rows })
+        if positions.last().is_none_or(|last| *last as usize + 1 - first == rows) {
+            return Ok(self.slice(first, rows));
+        }
+        Ok(Self { columns: arrow::compute::take_arrays(&self.columns, &UInt32Array::from(positions), None)?, rows })
     }
 
     pub fn concat(mut chunks: Vec<Self>) -> Result<Self> {

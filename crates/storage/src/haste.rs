@@ -1,4 +1,4 @@
-//! Lets a read be tried on a thread that must not wait for the disk.
+//! Lets work be tried on a thread that must not wait for the disk.
 
 use std::cell::Cell;
 
@@ -8,8 +8,8 @@ thread_local! {
     static IS_HASTY: Cell<bool> = const { Cell::new(false) };
 }
 
-/// None if the read fails, as it does when it needs more than the cache has. It is then to be run again in the usual way.
-pub fn without_disk<T>(read: impl FnOnce() -> Result<T>) -> Option<T> {
+/// None if the work fails, as it does when it needs more than the cache has. It is then to be run again in the usual way.
+pub fn without_disk<T>(work: impl FnOnce() -> Result<T>) -> Option<T> {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -17,9 +17,9 @@ pub fn without_disk<T>(read: impl FnOnce() -> Result<T>) -> Option<T> {
         }
     }
     let _restore = Restore(IS_HASTY.replace(true));
-    read().ok()
+    work().ok()
 }
 
 pub(crate) fn check_may_wait() -> Result<()> {
-    if IS_HASTY.get() { Err(Error::internal("a hasty read needs the disk")) } else { Ok(()) }
+    if IS_HASTY.get() { Err(Error::internal("hasty work needs the disk")) } else { Ok(()) }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use amphora_core::{Code, ColumnId, Error, Result, StorageId};
 
+use crate::haste::check_may_wait;
 use crate::merge::merge;
 use crate::policy::{self, Candidate};
 use crate::scan::LivePart;
@@ -57,6 +58,7 @@ impl Shared {
                 .is_some_and(|table| table.parts.values().filter(is_small).count() > MERGE_BACKLOG)
         };
         if is_behind() {
+            check_may_wait()?;
             let _turn = self.lanes.catching_up.lock();
             while is_behind() && self.merge_once(storage, large)? == Outcome::Progressed {}
         }

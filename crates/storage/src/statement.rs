@@ -6,6 +6,7 @@
 use amphora_core::commit::{RowCounts, StorageChange};
 use amphora_core::{Code, Epoch, Error, Layout, Result, StatementNo, StorageId, TxnId, Uniqueness};
 
+use crate::haste::check_may_wait;
 use crate::partitions::kept_by;
 use crate::records::Edit;
 use crate::scan::Live;
@@ -64,6 +65,8 @@ impl Shared {
                 }));
                 txn.changes.extend(changes);
             }
+            // It is tried again.
+            Err(_) if check_may_wait().is_err() => {}
             // Its deletes go now, so that they stand in nobody's way while the abort is coming.
             Err(failure) => {
                 state.discard(id, &mut Edit::default());

@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::check::Check;
-use crate::columns::Wanted;
-use crate::haste::check_may_wait;
+use crate::columns::{Chunk, Wanted};
+use crate::haste::{check_may_wait, without_disk};
 use crate::partitions::Partitions;
 use crate::records::Records;
 use crate::scan::{Live, coalesce};
@@ -28,6 +28,9 @@ use crate::state::State;
 use crate::table::{Version, When};
 use crate::upkeep::{Lanes, Workers};
 use crate::{Changed, ColumnRange, IndexSearch, Options, Scan, Survey, TableStatistics, WriteContext, Writer};
+
+/// A lone write of so few rows is tried on the caller's thread, which saves two switches between threads.
+const BRIEF_WRITE_ROWS: usize = 8;
 
 const SCRATCH_FOLDER: &str = "scratch";
 
@@ -260,7 +263,7 @@ impl Store {
     /// Any number of writers may serve one statement.
     pub fn writer(&self, context: WriteContext, layout: Layout) -> Result<Writer> {
         self.shared.reading(context.epoch)?.check_takes_rows(context.txn, context.statement)?;
-        Writer::new(self.shared.clone(), context, layout)
+        Writer::new(self.shared.clone(), context, Arc::new(layout))
     }
 
     /// Stages, ends and prepares a transaction's only statement. A repeat votes again.
@@ -271,17 +274,24 @@ impl Store {
         inserts: Vec<RecordBatch>,
         deletes: Vec<RecordBatch>,
     ) -> Result<Vote> {
-        let shared = self.shared.clone();
+        let chunks = || inserts.iter().chain(&deletes).map(Chunk::of);
+        let (rows, bytes) =
+            chunks().fold((0, 0), |(rows, bytes), chunk| (rows + chunk.rows, bytes + chunk.pinned_weight()));
+        let is_brief = rows <= BRIEF_WRITE_ROWS && self.shared.files.options.is_small_write(rows, bytes);
+        let (shared, layout) = (self.shared.clone(), Arc::new(layout));
         let work = move || {
             let WriteContext { epoch, txn, statement, .. } = context;
-            let mut writer = Writer::new(shared.clone(), context, layout)?;
-            inserts.into_iter().try_for_each(|batch| writer.insert(batch))?;
-            deletes.into_iter().try_for_each(|batch| writer.delete(batch))?;
+            let mut writer = Writer::new(shared.clone(), context.clone(), layout.clone())?;
+            inserts.iter().try_for_each(|batch| writer.insert(batch.clone()))?;
+            deletes.iter().try_for_each(|batch| writer.delete(batch.clone()))?;
             let rows = writer.stage(true)?;
             shared.end_statement(epoch, txn, statement, rows, Vec::new())?;
             shared.prepare(epoch, txn, &[(statement, rows)])
         };
-        let queued = self.shared.dir.disk().unblock(work).await?;
+        let queued = match is_brief.then(|| without_disk(&work)).flatten() {
+            Some(queued) => queued,
+            None => self.shared.dir.disk().unblock(work).await?,
+        };
         Ok(Vote { progress: self.shared.durable(queued).await? })
     }
 

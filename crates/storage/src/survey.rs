@@ -7,6 +7,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use amphora_core::Result;
+use amphora_core::partition::Spans;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
@@ -65,7 +66,7 @@ pub struct Extent {
 }
 
 impl Survey {
-    /// None is empty. `next` blocks.
+    /// No block is empty.
     pub fn blocks(&self, hashes: Option<HashRange>) -> Blocks {
         let Self { live, wanted, ranges, block_rows } = self;
         let in_range =
@@ -115,8 +116,17 @@ impl LivePart {
         let footer = self.part.segment.footer()?;
         let mut pieces = Vec::new();
         match hashes {
-            None => pieces
-                .extend(footer.spans(partitions).into_iter().map(|(block, span)| (block, span, footer.rows_of(span)))),
+            None => {
+                // A page at either end of a run also holds rows of other partitions.
+                let runs: Spans<_> = footer.partitions(partitions).map(|(_, rows)| rows.clone()).collect();
+                let runs: Vec<_> = runs.iter().collect();
+                for (block, span) in footer.spans(partitions) {
+                    let rows = footer.rows_of(span);
+                    let touched = runs[runs.partition_point(|run| run.end <= rows.start)..].iter();
+                    let touched = touched.take_while(|run| run.start < rows.end);
+                    pieces.extend(touched.map(|run| (block, span, run.start.max(rows.start)..run.end.min(rows.end))));
+                }
+            }
             Some(hashes) => {
                 let blocks = &footer.directory.blocks;
                 for (_, run) in footer.partitions(partitions) {

@@ -18,6 +18,7 @@ use amphora_disk::Durability;
 use parking_lot::Mutex;
 
 use crate::deletes::rows_hidden_by;
+use crate::haste::check_may_wait;
 use crate::merge::dating;
 use crate::records::{Edit, Key};
 use crate::segment::Kind;
@@ -93,6 +94,7 @@ impl Shared {
         let holds_too_much =
             |table: &Table| table.held.reaches(options.flush_rows * FLUSH_BACKLOG, options.flush_bytes * FLUSH_BACKLOG);
         if is(&holds_too_much) {
+            check_may_wait()?;
             let _lane = self.lanes.flush.lock();
             if is(&holds_too_much) {
                 self.flush(storage)?;

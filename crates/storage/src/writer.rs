@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::columns::{Chunk, Ids};
 use crate::segment::{Kind, Segment, SegmentWriter, Shape};
 use crate::small::Values;
-use crate::sort::sorted_places;
+use crate::sort::{Place, sorted_places};
 use crate::state::{Staging, Touched};
 use crate::store::Shared;
 
@@ -24,6 +24,8 @@ use crate::store::Shared;
 const SORT_BYTES_PER_ROW: usize = 32;
 /// Batches of fewer rows are joined, this many at a time, since every batch has a cost of its own.
 const TINY_BATCH_ROWS: usize = 64;
+/// Rows that follow each other in runs this long are copied run by run.
+const LONG_RUN_ROWS: usize = 256;
 
 /// On whose behalf rows are written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,12 +50,11 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(shared: Arc<Shared>, context: WriteContext, layout: Layout) -> Result<Self> {
+    pub(crate) fn new(shared: Arc<Shared>, context: WriteContext, layout: Arc<Layout>) -> Result<Self> {
         let amp = shared.check_epoch(context.epoch)?;
         let inserts = Buffer::new(Kind::Rows, layout.columns.as_slice().into());
         let deletes = Buffer::new(Kind::Deletes, Arc::default());
-        let (layout, counts) = (Arc::new(layout), RowCounts::default());
-        Ok(Self { shared, context, layout, amp, inserts, deletes, counts, failure: None })
+        Ok(Self { shared, context, layout, amp, inserts, deletes, counts: RowCounts::default(), failure: None })
     }
 
     /// The batch has the columns of [`Layout::schema`].
@@ -135,6 +136,17 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+fn gather(chunks: &[Chunk], places: &[Place]) -> Result<Chunk> {
+    let runs = || places.chunk_by(|a, b| *b == (a.0, a.1 + 1));
+    if runs().nth(places.len() / LONG_RUN_ROWS).is_none() {
+        let slice = |run: &[Place]| chunks[run[0].0 as usize].slice(run[0].1 as usize, run.len());
+        return Chunk::concat(runs().map(slice).collect());
+    }
+    let order: Vec<_> = places.iter().map(|(chunk, row)| (*chunk as usize, *row as usize)).collect();
+    // Encoding passes over each string several times, which is quicker once they lie together.
+    Ok(Chunk::interleave(chunks, &order)?.compact())
 }
 
 fn validate(chunk: &Chunk, columns: &[StoredColumn]) -> Result<()> {
@@ -227,9 +239,7 @@ impl Buffer {
         let shape = Shape { kind: self.kind, columns: self.columns.to_vec(), nullable, latest: None };
         let mut writer = SegmentWriter::new(&shared.files, shape);
         for block in places.chunks(block_rows) {
-            let order: Vec<_> = block.iter().map(|(chunk, row)| (*chunk as usize, *row as usize)).collect();
-            // Encoding passes over each string several times, which is quicker once they lie together.
-            writer.push(Chunk::interleave(&chunks, &order)?.compact())?;
+            writer.push(gather(&chunks, block)?)?;
         }
         self.segments.extend(writer.finish()?);
         Ok(())

@@ -21,7 +21,7 @@ async fn load(client: &Client, scale: f64) {
 }
 
 async fn load_reference() -> Reference {
-    let (reference, folder) = (Reference::new(), tempfile::tempdir().unwrap());
+    let (reference, folder) = (Reference::finding_joins(), tempfile::tempdir().unwrap());
     for Table { name: table, columns, generate, .. } in TABLES {
         let path = folder.path().join(format!("{table}.csv"));
         std::fs::write(&path, generate(SMALL_SCALE).collect::<String>()).unwrap();

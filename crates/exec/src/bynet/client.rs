@@ -155,7 +155,7 @@ impl Bynet {
         let mut client = self.client(address, Traffic::Short)?;
         let (conversation, listening) = Conversation::new(|requests| {
             let requests = self.request(requests);
-            async move { client.converse(requests).await }.boxed()
+            async move { client.converse(requests).boxed().await }.boxed()
         });
         self.0.network.spawn(listening);
         all.insert(address.to_owned(), conversation.clone());

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use amphora_proto::bynet::{Errand, Frame, Parcel};
 use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Response, Status, Streaming};
 
 type Opening = BoxFuture<'static, Result<Response<Streaming<Parcel>>, Status>>;
@@ -30,10 +30,10 @@ struct Calls {
 
 impl Conversation {
     /// Also gives the work of keeping it up, which lasts until the stream fails or the conversation is dropped.
-    pub fn new(open: impl FnOnce(UnboundedReceiverStream<Parcel>) -> Opening) -> (Arc<Self>, BoxFuture<'static, ()>) {
+    pub fn new(open: impl FnOnce(BoxStream<'static, Parcel>) -> Opening) -> (Arc<Self>, BoxFuture<'static, ()>) {
         let (requests, queue) = mpsc::unbounded_channel();
         let conversation = Arc::new(Self { requests, calls: Mutex::default() });
-        let (own, opening) = (Arc::downgrade(&conversation), open(queue.into()));
+        let (own, opening) = (Arc::downgrade(&conversation), open(in_bursts(queue)));
         let listening = async move {
             let outcome = async {
                 let mut replies = opening.await?.into_inner();
@@ -77,6 +77,17 @@ impl Conversation {
         self.requests.send(Parcel { call, errand: errand.into(), frames, is_declined: false }).ok();
         reply.await.map_err(|_| self.calls.lock().end.clone().unwrap_or_else(hung_up))
     }
+}
+
+/// Before a request leaves, the thread's other tasks get a turn to add theirs.
+fn in_bursts(queue: mpsc::UnboundedReceiver<Parcel>) -> BoxStream<'static, Parcel> {
+    let bursts = stream::unfold(queue, |mut queue| async move {
+        let mut burst = vec![queue.recv().await?];
+        tokio::task::yield_now().await;
+        burst.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+        Some((stream::iter(burst), queue))
+    });
+    bursts.flatten().boxed()
 }
 
 fn hung_up() -> Status {

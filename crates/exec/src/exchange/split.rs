@@ -31,7 +31,7 @@ impl Splitter {
         narrow: impl Fn(usize, &mut Selection),
     ) -> Result<Vec<(usize, RecordBatch)>> {
         let row_bytes = crate::spool::size_bytes(batch) / batch.num_rows().max(1);
-        for (destination, mut rows) in members(destinations, self.destinations.len()) {
+        for (destination, mut rows) in members((0..).zip(destinations), self.destinations.len()) {
             narrow(destination, &mut rows);
             let rows = pick(batch, rows)?;
             let (held, held_bytes) = &mut self.destinations[destination];
@@ -61,18 +61,18 @@ impl Splitter {
     }
 }
 
-/// The rows of each group that has any, given each row's group.
+/// The rows of each group that has any, given rows and their groups in the order wanted.
 pub fn rows_by_group(
     batch: &RecordBatch,
-    groups: impl Iterator<Item = usize>,
+    groups: impl Iterator<Item = (u32, usize)>,
     group_count: usize,
 ) -> Result<Vec<(usize, RecordBatch)>> {
     members(groups, group_count).map(|(group, rows)| Ok((group, pick(batch, rows)?))).collect()
 }
 
-fn members(groups: impl Iterator<Item = usize>, group_count: usize) -> impl Iterator<Item = (usize, Selection)> {
+fn members(groups: impl Iterator<Item = (u32, usize)>, group_count: usize) -> impl Iterator<Item = (usize, Selection)> {
     let mut members = vec![Vec::with_capacity(groups.size_hint().0 / group_count * 9 / 8); group_count];
-    for (row, group) in (0u32..).zip(groups) {
+    for (row, group) in groups {
         members[group].push(row);
     }
     members.into_iter().map(Selection::Rows).enumerate().filter(|(_, rows)| !rows.is_empty())

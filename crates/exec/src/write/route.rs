@@ -218,7 +218,9 @@ impl Router {
         routed: &mut Vec<Routed>,
     ) -> Result<()> {
         let map = &self.plan.map;
-        let owners = hashes_of(rows).map(|hash| map.owner_of_row(hash).index());
+        let hashes = rows.column(ROW_HASH_COLUMN).as_primitive::<UInt32Type>().values();
+        let owner = |row: u32| (row, map.owner_of_row(RowHash(hashes[row as usize])).index());
+        let owners = roughly_sorted(hashes).into_iter().map(owner);
         for (amp, rows) in rows_by_group(rows, owners, map.amps().len())? {
             routed.push(Routed { amp: AmpId(amp as u16), change: Change { kind, index, rows: Packet::Decoded(rows) } });
         }
@@ -241,6 +243,20 @@ fn row_ids(rows: &RecordBatch) -> Result<RecordBatch> {
 
 fn hashes_of(identified: &RecordBatch) -> impl Iterator<Item = RowHash> {
     identified.column(ROW_HASH_COLUMN).as_primitive::<UInt32Type>().values().iter().copied().map(RowHash)
+}
+
+/// The rows in the order of their hashes' first byte. An AMP that sorts many such batches reads each from front to back,
+/// and so spends far less time waiting for memory.
+fn roughly_sorted(hashes: &[u32]) -> Vec<u32> {
+    let (mut next, mut start, mut rows) = ([0_u32; 256], 0, vec![0; hashes.len()]);
+    hashes.iter().for_each(|hash| next[(hash >> 24) as usize] += 1);
+    next.iter_mut().for_each(|slot| start += std::mem::replace(slot, start));
+    for (row, hash) in (0..).zip(hashes) {
+        let slot = &mut next[(hash >> 24) as usize];
+        rows[*slot as usize] = row;
+        *slot += 1;
+    }
+    rows
 }
 
 fn describe(rows: &RecordBatch, row: usize) -> String {

@@ -271,7 +271,7 @@ impl<'a> Specials<'a> {
     }
 
     /// The first special byte at or after `from`, or else the end of the input.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, mut from: usize) -> usize {
         while from < self.bytes.len() {
             if from / BLOCK_BYTES != self.block {
@@ -286,6 +286,7 @@ impl<'a> Specials<'a> {
         self.bytes.len()
     }
 
+    #[inline(never)]
     fn mark(&mut self, block: usize) {
         /// Multiplying by this gathers the low bit of each of eight bytes into the top byte.
         const GATHER: u64 = 0x0102_0408_1020_4080;

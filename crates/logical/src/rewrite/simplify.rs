@@ -57,7 +57,7 @@ impl Context<'_> {
 
     /// Simplifies an expression of which it only matters whether it is true, and splits it at AND.
     pub fn conditions(&self, condition: Expr) -> Result<Vec<Expr>> {
-        let mut condition = self.simplify(condition)?;
+        let mut condition = self.simplify(null_to_false(condition))?;
         if expr::any(&condition, is_null) {
             condition = self.simplify(null_to_false(condition))?;
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use amphora_core::{Code, Error, Name, Result};
 use amphora_formats::RowEncoder;
 use amphora_logical::Parameter;
-use amphora_sql::{CopyColumns, CopyFrom, CopyHeader, CopyOptions, Parsed, Statement};
+use amphora_sql::{CopyColumns, CopyFrom, CopyHeader, CopyOptions, InsertSource, Parsed, Statement, ast};
 
 pub use self::describe::Description;
 use self::transaction::Block;
@@ -211,7 +211,7 @@ impl Session {
         };
         let work = self.work.take().unwrap_or_else(|| Work::begin(&self.engine, self.entry.id));
         let planning = self.planning.take().unwrap_or_else(|| Planning::new(&self.engine));
-        let is_brief = planning.cache.has_plan(parsed);
+        let is_brief = planning.cache.has_plan(parsed) || inserts_one_plain_row(parsed);
         let (engine, parsed, parameters) = (self.engine.clone(), parsed.clone(), parameters.into());
         let mut run = Run {
             engine,
@@ -243,6 +243,14 @@ impl Session {
     fn warn(&mut self, message: &str) {
         self.notices.push(Notice { message: message.to_owned(), warning: true });
     }
+}
+
+/// Such a statement takes less to plan than to hand to another thread.
+fn inserts_one_plain_row(parsed: &Parsed) -> bool {
+    let Statement::Insert(insert) = &parsed.statement else { return false };
+    matches!(&insert.source, InsertSource::Values(rows) if parsed.text.len() <= SHORT_REQUEST_BYTES
+        && rows.len() == 1
+        && rows[0].iter().flatten().all(|value| matches!(value, ast::Expr::Value(_))))
 }
 
 impl Drop for Session {

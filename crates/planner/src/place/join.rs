@@ -5,7 +5,7 @@ use amphora_exec::Site;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
-use super::lower::lower;
+use super::lower::lower_join;
 use super::spread::{Spread, columns_of};
 use super::{Placer, Rows, operation};
 use crate::explain::{about_rows, condition};
@@ -52,7 +52,7 @@ impl Placer<'_> {
             format!("We do {action}{kind} of {} and {}{on}. We expect {}.", left.step, right.step, about_rows(expected))
         });
         Ok(Rows {
-            plan: lower(node, vec![left.plan, right.plan], self.state).await?,
+            plan: lower_join(join, [left.plan, right.plan], self.state).await?,
             site: left.site,
             spread: spread_after(join, left.spread, right.spread, &equal_columns),
             recurs: left.recurs || right.recurs,

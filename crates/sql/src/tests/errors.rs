@@ -65,7 +65,6 @@ pub(super) const REFUSALS: &[(&str, &str)] = &[
     ("CREATE UNIQUE INDEX i ON t (a) ‸WHERE a > 0", "a partial index"),
     ("‸REPLACE MACRO m AS (SEL 1; SEL 2;)", "REPLACE MACRO"),
     ("ALTER TABLE t ‸ALTER COLUMN a TYPE INT", "ALTER TABLE ... ALTER COLUMN"),
-    ("ALTER TABLE t ADD ‸PRIMARY KEY (a)", "ALTER TABLE ... ADD PRIMARY KEY"),
     ("‸GRANT SELECT ON t TO u", "GRANT"),
     ("‸SAVEPOINT s", "SAVEPOINT"),
     ("ROLLBACK ‸TO s", "ROLLBACK TO SAVEPOINT"),

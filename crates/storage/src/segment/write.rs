@@ -10,6 +10,7 @@ use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding};
 use parquet::file::metadata::SortingColumn;
 use parquet::file::properties::WriterProperties;
+use parquet::schema::types::ColumnPath;
 
 use super::footer::{CHECKSUM_BYTES, Directory, Page};
 use super::{Entry, FileId, Files, Kind, Segment};
@@ -86,8 +87,7 @@ impl SegmentWriter {
         sketches.zip(&block.columns[ROW_ID_COLUMNS..]).for_each(|(sketch, column)| sketch.add(column));
         let mut start = 0;
         for end in block_ends(&block.ids().partitions, self.files.options.page_rows) {
-            let columns = block.columns.iter().map(|column| column.slice(start, end - start)).collect();
-            let piece = Chunk { columns, rows: end - start };
+            let piece = block.slice(start, end - start);
             self.index(&piece)?;
             self.encode(piece, block.rows).map_err(|error| self.files.here(error))?;
             start = end;
@@ -171,7 +171,8 @@ impl SegmentWriter {
         Ok(())
     }
 
-    /// Whole numbers are bit-packed as deltas, which is both smaller and cheaper than a dictionary.
+    /// Whole numbers are bit-packed as deltas, which is both smaller and cheaper than a dictionary, and leaves
+    /// nothing to compress.
     fn properties(&self, first_block_rows: usize) -> WriterProperties {
         let page_rows = self.files.options.page_rows.max(1);
         let ascending = |column_idx| SortingColumn { column_idx, descending: false, nulls_first: false };
@@ -184,7 +185,7 @@ impl SegmentWriter {
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_sorting_columns(Some((0..ROW_ID_COLUMNS as i32).map(ascending).collect()));
         for (position, field) in self.schema.fields().iter().enumerate() {
-            let path = field.name().as_str().into();
+            let path = ColumnPath::from(field.name().as_str());
             properties = match field.data_type() {
                 DataType::Boolean | DataType::Decimal128(19.., _) => properties,
                 DataType::Utf8View | DataType::Binary | DataType::Float64 => {
@@ -192,7 +193,9 @@ impl SegmentWriter {
                     let repeats = distinct * DICTIONARY_REPEATS <= first_block_rows as u64;
                     properties.set_column_dictionary_enabled(path, repeats)
                 }
-                _ => properties.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
+                _ => properties
+                    .set_column_compression(path.clone(), Compression::UNCOMPRESSED)
+                    .set_column_encoding(path, Encoding::DELTA_BINARY_PACKED),
             };
         }
         properties.build()

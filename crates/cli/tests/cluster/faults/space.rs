@@ -97,7 +97,8 @@ async fn a_long_reader_keeps_its_snapshot_through_upkeep_and_restarts() {
     let survivor = async || cluster.segments().into_keys().find(|path| original.contains_key(path)).map_or(Ok(()), Err);
     eventually("the segments that it read are merged away", survivor).await;
     assert_eq!(reader.number(read).await, ROWS);
-    writer.execute("DROP TABLE t").await;
+    // A crash is only known to be over once the AMPs have answered about some table.
+    writer.execute("DROP TABLE t; CREATE TABLE other (k INTEGER)").await;
     cluster.crash(&[Node::Amp(0), Node::Amp(1)]).await;
     assert_eq!(reader.number(read).await, ROWS);
 
