@@ -41,10 +41,10 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    // These threads serve the network. An AMP does little on them, and with fewer it gathers more into each packet.
+    // These threads serve the network, and fewer gather more into each packet. Queries have threads of their own.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(if matches!(command, Command::Amp(_)) { cores.div_ceil(2) } else { cores })
+        .worker_threads(cores.div_ceil(2))
         .enable_all()
         .thread_stack_size(THREAD_STACK_BYTES)
         .build()

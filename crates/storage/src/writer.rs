@@ -145,8 +145,7 @@ fn gather(chunks: &[Chunk], places: &[Place]) -> Result<Chunk> {
         return Chunk::concat(runs().map(slice).collect());
     }
     let order: Vec<_> = places.iter().map(|(chunk, row)| (*chunk as usize, *row as usize)).collect();
-    // Encoding passes over each string several times, which is quicker once they lie together.
-    Ok(Chunk::interleave(chunks, &order)?.compact())
+    Chunk::interleave(chunks, &order)
 }
 
 fn validate(chunk: &Chunk, columns: &[StoredColumn]) -> Result<()> {

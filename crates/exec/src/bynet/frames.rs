@@ -9,6 +9,8 @@ use futures::{Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::lone_row;
+
 /// A batch of rows, encoded only if it has to leave the process.
 #[derive(Clone, Debug)]
 pub enum Packet {
@@ -19,7 +21,7 @@ pub enum Packet {
 impl Packet {
     pub fn encode(self) -> Result<Bytes> {
         match self {
-            Self::Decoded(batch) => ipc::encode(&batch),
+            Self::Decoded(batch) => lone_row::encode(&batch).map_or_else(|| ipc::encode(&batch), Ok),
             Self::Encoded(bytes) => Ok(bytes),
         }
     }
@@ -27,7 +29,7 @@ impl Packet {
     pub fn decode(self) -> Result<RecordBatch> {
         match self {
             Self::Decoded(batch) => Ok(batch),
-            Self::Encoded(bytes) => ipc::decode(bytes),
+            Self::Encoded(bytes) => lone_row::decode(&bytes).unwrap_or_else(|| ipc::decode(bytes)),
         }
     }
 

@@ -3,6 +3,7 @@
 mod client;
 mod conversation;
 mod frames;
+mod lone_row;
 mod messages;
 
 pub use client::{Bynet, Peer, SECRET_KEY, tuning};

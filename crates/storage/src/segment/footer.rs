@@ -1,7 +1,7 @@
 //! The end of a segment, decoded: it says where rows are without reading any.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use amphora_core::{Result, RowId, SqlType, Value};
 use arrow::datatypes::{DataType, i256};
@@ -40,8 +40,12 @@ pub(crate) struct Page {
 pub(crate) struct Footer {
     pub directory: Directory,
     pub(super) parquet: ArrowReaderMetadata,
+    /// The same with the page index, once some page has been read by itself.
+    pub(super) with_pages: OnceLock<ArrowReaderMetadata>,
     pub(super) weight: usize,
 }
+
+type Undecodable = Box<dyn std::error::Error>;
 
 /// The rows of one page and one partition, among which some row hashes would be.
 pub(crate) struct Probe {
@@ -60,16 +64,13 @@ pub(crate) struct Bounds {
 }
 
 impl Footer {
-    /// `tail` has been verified.
-    pub(super) fn decode(entry: &Entry, tail: &Bytes) -> Result<Self, Box<dyn std::error::Error>> {
-        let (directory, _): (Directory, _) = postcard::take_from_bytes(tail)?;
-        let mut reader = ParquetMetaDataReader::new()
-            .with_offset_index_policy(PageIndexPolicy::Required)
-            .with_column_index_policy(PageIndexPolicy::Skip);
-        reader.try_parse_sized(tail, entry.file_bytes)?;
-        let metadata = Arc::new(reader.finish()?);
-        let weight = metadata.memory_size() + tail.len();
-        Ok(Self { directory, parquet: ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())?, weight })
+    /// `outline` is the tail without its page index, and has been verified.
+    pub(super) fn decode(entry: &Entry, outline: &Bytes) -> Result<Self, Undecodable> {
+        let (directory, _): (Directory, _) = postcard::take_from_bytes(outline)?;
+        let parquet = parquet_metadata(entry, outline, PageIndexPolicy::Skip)?;
+        // With room for the copy that has the page index.
+        let weight = 2 * (parquet.metadata().memory_size() + (entry.file_bytes - entry.tail_offset) as usize);
+        Ok(Self { directory, parquet, with_pages: OnceLock::new(), weight })
     }
 
     pub fn rows_of(&self, span: Span) -> Range<u32> {
@@ -131,6 +132,18 @@ impl Footer {
         };
         Bounds { min, max, nulls: statistics.null_count_opt().unwrap_or(0) }
     }
+}
+
+pub(super) fn parquet_metadata(
+    entry: &Entry,
+    tail: &Bytes,
+    page_index: PageIndexPolicy,
+) -> Result<ArrowReaderMetadata, Undecodable> {
+    let mut reader = ParquetMetaDataReader::new()
+        .with_offset_index_policy(page_index)
+        .with_column_index_policy(PageIndexPolicy::Skip);
+    reader.try_parse_sized(tail, entry.file_bytes)?;
+    Ok(ArrowReaderMetadata::try_new(Arc::new(reader.finish()?), ArrowReaderOptions::new())?)
 }
 
 /// Parquet keeps a decimal of over 18 digits in as few big-endian bytes as its precision needs.

@@ -18,6 +18,7 @@ mod read;
 mod write;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -55,6 +56,9 @@ pub(crate) struct Entry {
     /// Where the directory begins, and the checksum from there to the end.
     tail_offset: u64,
     pub tail_checksum: u32,
+    /// A scan has no use for the page index, so it reads the rest of the tail, which has a checksum of its own.
+    page_index: Range<u64>,
+    outline_checksum: u32,
 }
 
 /// Whoever holds one can read it, even after it has been merged away.

@@ -8,12 +8,15 @@ use amphora_disk::FileReader;
 use arrow::array::{ArrayRef, Int64Array};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelectionPolicy, RowSelector};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelectionPolicy, RowSelector,
+};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::files::{Cached, Item};
-use super::footer::CHECKSUM_BYTES;
+use super::footer::{CHECKSUM_BYTES, parquet_metadata};
 use super::{Footer, Segment};
 use crate::columns::{self, Chunk, Wanted};
 use crate::statistics::ColumnStatistics;
@@ -56,6 +59,7 @@ impl Segment {
     pub fn verify(&self) -> Result<Footer> {
         let verify = || {
             let (footer, file) = (self.load_footer()?, self.files.reader(self.id())?);
+            self.with_pages(&footer, &file)?;
             for start in (0..self.entry.tail_offset).step_by(VERIFY_BYTES as usize) {
                 self.fetch(&footer, &file, start..start + VERIFY_BYTES)?;
             }
@@ -213,11 +217,27 @@ impl Segment {
         if file.size() != entry.file_bytes {
             return Err(damaged(format!("It has {} bytes instead of {}.", file.size(), entry.file_bytes)));
         }
-        let tail = file.read_at(entry.tail_offset, (entry.file_bytes - entry.tail_offset) as usize)?;
-        if crc32fast::hash(&tail) != entry.tail_checksum {
+        let read = |range: Range<u64>| file.read_at(range.start, (range.end - range.start) as usize);
+        let (directory, footer) = (entry.tail_offset..entry.page_index.start, entry.page_index.end..entry.file_bytes);
+        let outline = Bytes::from([read(directory)?, read(footer)?].concat());
+        if crc32fast::hash(&outline) != entry.outline_checksum {
             return Err(damaged("The checksum of its footer does not match.".into()));
         }
-        Footer::decode(entry, &tail).map_err(|cause| damaged(format!("Its footer cannot be decoded: {cause}.")))
+        Footer::decode(entry, &outline).map_err(|cause| damaged(format!("Its footer cannot be decoded: {cause}.")))
+    }
+
+    fn with_pages<'f>(&self, footer: &'f Footer, file: &FileReader) -> Result<&'f ArrowReaderMetadata> {
+        if let Some(known) = footer.with_pages.get() {
+            return Ok(known);
+        }
+        let (entry, damaged) = (&self.entry, |detail: String| self.files.damaged(self.id(), detail));
+        let tail = file.read_at(entry.tail_offset, (entry.file_bytes - entry.tail_offset) as usize)?;
+        if crc32fast::hash(&tail) != entry.tail_checksum {
+            return Err(damaged("The checksum of its page index does not match.".into()));
+        }
+        let parquet = parquet_metadata(entry, &tail, PageIndexPolicy::Required)
+            .map_err(|cause| damaged(format!("Its page index cannot be decoded: {cause}.")))?;
+        Ok(footer.with_pages.get_or_init(|| parquet))
     }
 
     /// Reads and verifies the checksummed pieces that cover a range, and says where they begin.
@@ -244,14 +264,15 @@ impl Segment {
         let skipped = (rows.start - footer.directory.blocks[block].start) as usize;
 
         let file = self.files.reader(self.id())?;
-        let ranges = byte_ranges(footer, block, positions, skipped..skipped + rows.len())?;
+        let parquet = if matches!(span, Span::Block(_)) { &footer.parquet } else { self.with_pages(footer, &file)? };
+        let ranges = byte_ranges(parquet.metadata(), block, positions, skipped..skipped + rows.len());
         let pieces = ranges.into_iter().map(|range| self.fetch(footer, &file, range)).collect::<Result<_>>()?;
 
         let verified = Verified { pieces, file_bytes: self.entry.file_bytes };
         let undecodable =
             |cause: &dyn std::fmt::Display| self.files.damaged(self.id(), format!("It cannot be decoded: {cause}."));
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(verified, footer.parquet.clone())
-            .with_projection(ProjectionMask::leaves(footer.parquet.parquet_schema(), positions.iter().copied()))
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(verified, parquet.clone())
+            .with_projection(ProjectionMask::leaves(parquet.parquet_schema(), positions.iter().copied()))
             .with_row_groups(vec![block])
             .with_batch_size(rows.len());
         if !matches!(span, Span::Block(_)) {
@@ -267,14 +288,13 @@ impl Segment {
     }
 }
 
-/// The dictionaries and Parquet pages that hold some rows of a block, with neighbours joined.
-fn byte_ranges(footer: &Footer, block: usize, positions: &[usize], rows: Range<usize>) -> Result<Vec<Range<u64>>> {
-    let metadata = footer.parquet.metadata();
-    let index = metadata.offset_index().ok_or_else(|| Error::internal("a segment has no page index"))?;
+/// The dictionaries and Parquet pages that hold some rows of a block, with neighbours joined. Without a page index, that
+/// is all of the block.
+fn byte_ranges(metadata: &ParquetMetaData, block: usize, positions: &[usize], rows: Range<usize>) -> Vec<Range<u64>> {
     let mut ranges: Vec<Range<u64>> = Vec::new();
     for position in positions {
         let (start, length) = metadata.row_group(block).column(*position).byte_range();
-        let pages = index[block][*position].page_locations();
+        let pages = metadata.offset_index().map_or(&[][..], |index| index[block][*position].page_locations());
         let offset = |page: usize| pages.get(page).map_or(start + length, |page| page.offset as u64);
         let first = pages.partition_point(|page| page.first_row_index as usize <= rows.start).saturating_sub(1);
         let end = pages.partition_point(|page| (page.first_row_index as usize) < rows.end);
@@ -285,7 +305,7 @@ fn byte_ranges(footer: &Footer, block: usize, positions: &[usize], rows: Range<u
             }
         }
     }
-    Ok(ranges)
+    ranges
 }
 
 /// All that the Parquet decoder can see of a file.

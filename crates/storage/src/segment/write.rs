@@ -8,8 +8,9 @@ use amphora_disk::FileWriter;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding};
-use parquet::file::metadata::SortingColumn;
-use parquet::file::properties::WriterProperties;
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, SortingColumn};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use super::footer::{CHECKSUM_BYTES, Directory, Page};
@@ -102,7 +103,11 @@ impl SegmentWriter {
         output.parquet.write_all(&directory).map_err(Error::internal)?;
         let tail = output.parquet.into_inner().map_err(Error::internal)?;
         output.file.append(&tail).and_then(|()| output.file.sync()).map_err(|error| self.files.here(error))?;
+        let footer_bytes = tail.last_chunk().map(FooterTail::try_new).transpose().map_err(Error::internal)?;
+        let index_end = tail.len() - footer_bytes.map_or(0, |footer| footer.metadata_length() + FOOTER_SIZE);
         let entry = Entry {
+            page_index: output.written + directory.len() as u64..output.written + index_end as u64,
+            outline_checksum: crc32fast::hash(&[&directory, &tail[index_end..]].concat()),
             id,
             kind: self.shape.kind,
             columns: std::mem::take(&mut self.shape.columns),
@@ -181,11 +186,16 @@ impl SegmentWriter {
             .set_max_row_group_row_count(None)
             .set_data_page_row_count_limit(page_rows)
             .set_write_batch_size(page_rows)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_dictionary_enabled(false)
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_sorting_columns(Some((0..ROW_ID_COLUMNS as i32).map(ascending).collect()));
         for (position, field) in self.schema.fields().iter().enumerate() {
             let path = ColumnPath::from(field.name().as_str());
+            if position < ROW_ID_COLUMNS {
+                // The directory has their bounds.
+                properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+            }
             properties = match field.data_type() {
                 DataType::Boolean | DataType::Decimal128(19.., _) => properties,
                 DataType::Utf8View | DataType::Binary | DataType::Float64 => {
