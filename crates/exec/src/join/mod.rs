@@ -12,7 +12,7 @@ use std::sync::Arc;
 use amphora_core::{Error, Result, row_hashes};
 use amphora_functions::{from_error, to_error};
 use arrow::array::RecordBatch;
-use arrow::compute::{SortOptions, concat_batches};
+use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DataFusionError, JoinType, NullEquality, Result as DfResult};
 use datafusion::execution::SendableRecordBatchStream;
@@ -31,7 +31,7 @@ use crate::exchange::{Splitter, evaluate};
 use crate::guard::{replay, without_memory_limit};
 use crate::interrupt::watchful;
 use crate::memory::assured_bytes;
-use crate::pipeline::{KeyTest, column_of};
+use crate::pipeline::{KeyTest, column_of, one_batch};
 use crate::source::{with_schema, yielding};
 use crate::spool::{Spool, size_bytes};
 use crate::{Batches, Node, PhysicalExpr, Plan};
@@ -94,7 +94,7 @@ impl Join {
     }
 
     pub async fn gather(&self, build: Batches) -> Result<RecordBatch> {
-        Ok(concat_batches(&self.spec.left().schema(), &build.try_collect::<Vec<_>>().await?)?)
+        one_batch(&self.spec.left().schema(), &build.try_collect::<Vec<_>>().await?)
     }
 
     /// What a probe row must pass to make any difference.

@@ -8,6 +8,8 @@ use arrow::datatypes::DataType;
 /// In place of a row.
 pub const NONE: u32 = u32::MAX;
 const SLOTS_PER_ROW: usize = 4;
+const DENSE_SLOTS_PER_ROW: usize = 8;
+const SHORT_SPAN: usize = 1 << 14;
 
 pub struct Keys {
     columns: Vec<ScalarBuffer<i64>>,
@@ -41,6 +43,14 @@ impl Keys {
         hashes.into_iter().map(slot).collect()
     }
 
+    /// The least key and the distance to the greatest, if there is one column and its values lie close.
+    fn dense_range(&self) -> Option<(i64, usize)> {
+        let [only] = &self.columns[..] else { return None };
+        let (least, most) = (*only.iter().min()?, *only.iter().max()?);
+        let span = usize::try_from(most.abs_diff(least)).ok()?;
+        (span <= SHORT_SPAN.max(DENSE_SLOTS_PER_ROW * only.len())).then_some((least, span))
+    }
+
     fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
@@ -54,6 +64,9 @@ impl Keys {
 pub struct Table {
     keys: Keys,
     slots: Vec<u32>,
+    /// The least key, if the keys lie so close that each one's distance from it can be its slot.
+    dense_from: Option<i64>,
+    /// Empty if no key repeats.
     next: Vec<u32>,
 }
 
@@ -63,17 +76,38 @@ impl Table {
 
     pub fn new(keys: Keys) -> Self {
         let rows = keys.columns[0].len();
-        let (mut slots, mut next) = (vec![NONE; SLOTS_PER_ROW * rows + 1], vec![NONE; rows]);
-        for (row, slot) in keys.slots(slots.len()).into_iter().enumerate().rev().filter(|(row, _)| !keys.is_null(*row))
-        {
-            let slot = seek(&slots, slot, |first| keys.same(first, &keys, row));
+        let (dense, mut next) = (keys.dense_range(), vec![NONE; rows]);
+        let mut slots = vec![NONE; dense.map_or(SLOTS_PER_ROW * rows, |(_, span)| span) + 1];
+        let hashed = if dense.is_some() { Vec::new() } else { keys.slots(slots.len()) };
+        for row in (0..rows).rev().filter(|row| !keys.is_null(*row)) {
+            let slot = match dense {
+                Some((least, _)) => keys.columns[0][row].abs_diff(least) as usize,
+                None => seek(&slots, hashed[row], |first| keys.same(first, &keys, row)),
+            };
             next[row] = std::mem::replace(&mut slots[slot], row as u32);
         }
-        Self { keys, slots, next }
+        if next.iter().all(|row| *row == NONE) {
+            next = Vec::new();
+        }
+        Self { keys, slots, dense_from: dense.map(|(least, _)| least), next }
     }
 
     /// For each row of `sought`, the first row here that matches it.
     pub fn find(&self, sought: &Keys) -> Vec<u32> {
+        let mut found = match self.dense_from {
+            Some(least) => {
+                let first = |key: &i64| self.slots.get(key.wrapping_sub(least).cast_unsigned() as usize).copied();
+                sought.columns[0].iter().map(|key| first(key).unwrap_or(NONE)).collect()
+            }
+            None => self.find_by_hash(sought),
+        };
+        if sought.nulls.is_some() {
+            (0..found.len()).filter(|row| sought.is_null(*row)).for_each(|row| found[row] = NONE);
+        }
+        found
+    }
+
+    fn find_by_hash(&self, sought: &Keys) -> Vec<u32> {
         let (mut found, slots) = (sought.slots(self.slots.len()), &self.slots[..]);
         let rows = found.iter_mut().enumerate();
         if let ([ours], [theirs]) = (&self.keys.columns[..], &sought.columns[..]) {
@@ -82,16 +116,13 @@ impl Table {
         } else {
             rows.for_each(|(row, slot)| *slot = slots[seek(slots, *slot, |first| self.keys.same(first, sought, row))]);
         }
-        if sought.nulls.is_some() {
-            (0..found.len()).filter(|row| sought.is_null(*row)).for_each(|row| found[row] = NONE);
-        }
         found
     }
 
     /// The next row with the same key.
     #[inline]
     pub fn after(&self, row: u32) -> u32 {
-        self.next[row as usize]
+        self.next.get(row as usize).copied().unwrap_or(NONE)
     }
 }
 

@@ -23,6 +23,7 @@ use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::batch;
+use super::dense::DenseKeys;
 use crate::guard::replay;
 use crate::join::keeping;
 use crate::{BATCH_ROWS, Batches, Node, PhysicalExpr, Plan, evaluate};
@@ -96,6 +97,7 @@ fn in_mode(spec: &AggregateExec, mode: AggregateMode, input: Plan) -> DfResult<A
 struct Groups {
     key_exprs: Vec<PhysicalExpr>,
     keys: Box<dyn GroupValues>,
+    dense: DenseKeys,
     calls: Vec<(Vec<PhysicalExpr>, Box<dyn GroupsAccumulator>)>,
     /// Of each row of the last batch.
     numbers: Vec<usize>,
@@ -111,6 +113,7 @@ impl Groups {
             key_exprs: spec.group_expr().input_exprs(),
             keys: new_group_values(key_schema, &GroupOrdering::None).map_err(to_error)?,
             calls: calls.collect::<DfResult<_>>().map_err(to_error)?,
+            dense: DenseKeys::default(),
             numbers: Vec::new(),
             runless: 0,
             memory: MemoryConsumer::new("grouping").with_can_spill(true).register(node.task_context.memory_pool()),
@@ -126,7 +129,9 @@ impl Groups {
         for (arguments, totals) in &mut self.calls {
             totals.update_batch(&evaluate(arguments, rows)?, &self.numbers, None, self.keys.len()).map_err(to_error)?;
         }
-        let bytes = self.keys.size() + self.calls.iter().map(|(_, totals)| totals.size()).sum::<usize>();
+        let bytes = self.keys.size()
+            + self.dense.size_bytes()
+            + self.calls.iter().map(|(_, totals)| totals.size()).sum::<usize>();
         Ok(self.memory.try_resize(bytes).is_ok())
     }
 
@@ -135,7 +140,7 @@ impl Groups {
         let changes = if self.runless == 0 { Some(changes(keys)?) } else { None };
         let Some(changes) = changes.filter(|changes| 2 * changes.count_set_bits() < rows) else {
             self.runless = self.runless.checked_sub(1).unwrap_or(RUNLESS_BATCHES);
-            return self.keys.intern(keys, &mut self.numbers).map_err(to_error);
+            return self.dense.intern(&mut *self.keys, keys, &mut self.numbers);
         };
         let starts = UInt32Array::from_iter_values([0].into_iter().chain(changes.set_indices_u32().map(|row| row + 1)));
         let mut of_runs = Vec::new();

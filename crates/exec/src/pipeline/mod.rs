@@ -3,6 +3,7 @@
 //! DataFusion's plan says what to compute. Opening it here, from the top down, lets an operator tell those below it
 //! what it has learned (see [`Wishes`]). A join opens its probe side only once it knows its build side's keys.
 
+mod dense;
 mod grouping;
 mod key_filter;
 mod like;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use amphora_core::{Error, Result};
 use amphora_functions::to_error;
 use amphora_storage::Block;
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::BatchCoalescer;
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{BatchCoalescer, concat_batches};
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
@@ -156,6 +157,18 @@ fn scan(plan: &Plan, wishes: &Wishes) -> Result<Blocks> {
 pub fn batch(schema: &SchemaRef, columns: Vec<arrow::array::ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// For rows that are picked from again and again. Each pick lists every buffer of a text column, so those are made few.
+pub fn one_batch(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<RecordBatch> {
+    const FEW_BUFFERS: usize = 16;
+    let (_, mut columns, rows) = concat_batches(schema, batches)?.into_parts();
+    for column in &mut columns {
+        if let Some(text) = column.as_string_view_opt().filter(|text| text.data_buffers().len() > FEW_BUFFERS) {
+            *column = Arc::new(text.gc());
+        }
+    }
+    batch(schema, columns, rows)
 }
 
 /// Joins small batches, and passes large ones on as they are.
