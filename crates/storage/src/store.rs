@@ -9,7 +9,7 @@ use amphora_core::commit::{Reply, Request, Vote, stale_epoch};
 use amphora_core::partition::PartitionSet;
 use amphora_core::{
     AmpId, BucketMap, Code, ColumnId, Epoch, Error, Layout, Result, RowHash, RowId, StatementNo, StorageId,
-    StoredColumn, Timestamp, TxnId,
+    StoredColumn, Timestamp, TxnId, Uniqueness,
 };
 use amphora_disk::{DataDir, Disk, Kv, Role};
 use arrow::array::RecordBatch;
@@ -277,7 +277,10 @@ impl Store {
         let chunks = || inserts.iter().chain(&deletes).map(Chunk::of);
         let (rows, bytes) =
             chunks().fold((0, 0), |(rows, bytes), chunk| (rows + chunk.rows, bytes + chunk.pinned_weight()));
-        let is_brief = rows <= BRIEF_WRITE_ROWS && self.shared.files.options.is_small_write(rows, bytes);
+        // A SET table's check reads every row that shares the primary index value, however many there are.
+        let is_brief = rows <= BRIEF_WRITE_ROWS
+            && layout.uniqueness != Uniqueness::WholeRow
+            && self.shared.files.options.is_small_write(rows, bytes);
         let (shared, layout) = (self.shared.clone(), Arc::new(layout));
         let work = move || {
             let WriteContext { epoch, txn, statement, .. } = context;

@@ -41,7 +41,8 @@ pub fn of(plan: &Plan) -> Result<Option<Vec<HashRange>>> {
 fn hashed_columns<'p>(plan: &'p Plan, leaves: &mut Vec<&'p SourceExec>) -> Option<Vec<Option<usize>>> {
     let plan = unwrapped(plan);
     let outputs = |inputs: &[Option<usize>], source: &dyn Fn(usize) -> Option<usize>| -> Vec<_> {
-        let find = |input: usize| (0..plan.schema().fields().len()).find(|output| source(*output) == Some(input));
+        // The last, since a join's widened key comes after the column that it was made from.
+        let find = |input: usize| (0..plan.schema().fields().len()).rfind(|output| source(*output) == Some(input));
         inputs.iter().map(|input| find((*input)?)).collect()
     };
     if let Some(leaf) = plan.downcast_ref::<SourceExec>() {

@@ -69,7 +69,9 @@ impl Context<'_> {
                 window.params.partition_by = keys.iter().map(Col::expr).collect();
             }
             let place = self.columns.add_for("place", &number)?;
-            input = input.then(Op::Window(vec![(place, number)]));
+            let mut numbering = Op::Window(vec![(place, number)]);
+            self.merge_zeros(&mut numbering);
+            input = input.then(numbering);
             (call.params.distinct, call.params.args) = (false, vec![col.expr()]);
             call.params.filter = Some(Box::new(place.expr().eq(lit(1_u64))));
         }

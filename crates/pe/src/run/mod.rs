@@ -91,7 +91,9 @@ impl Work {
         if let Some(timestamp) = committed {
             engine.statistics.note_commit(timestamp, self.changed_rows);
         }
-        self.loaded_files.into_iter().for_each(Claim::move_file);
+        if !self.loaded_files.is_empty() {
+            tokio::task::block_in_place(|| self.loaded_files.into_iter().for_each(Claim::move_file));
+        }
         if self.changed_catalog {
             engine.statistics.forget_dropped(&engine.coordinator.snapshot().catalog);
         }

@@ -83,6 +83,9 @@ async fn distinct_values_beside_other_aggregates_spill() {
     assert_eq!(client.query(sql).await, [["799999", "1600000", "1600000", "7"]]);
     let sql = "SELECT count(DISTINCT half), count(half) FROM pairs GROUP BY n < 11 ORDER BY 1";
     assert_eq!(client.query(sql).await, [["5", "9"], ["799995", "1599989"]]);
+    let zero = "CASE WHEN n % 2 = 0 THEN '0'::FLOAT ELSE '-0'::FLOAT END";
+    let sql = format!("SELECT count(DISTINCT half), count(*) FROM pairs GROUP BY {zero}");
+    assert_eq!(client.query(&sql).await, [["799999", "1600000"]]);
 }
 
 #[tokio::test]
