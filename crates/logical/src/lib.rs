@@ -21,7 +21,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 
 pub use self::bind::{bind_expr, bind_level, bind_query_into, bind_range_specs, bind_ranges};
-pub use self::cover::{Holds, JoinIndex, JoinIndexes};
+pub use self::cover::{Fit, Holds, JoinIndex, JoinIndexes};
 
 /// Looks up the tables and views that a query names.
 pub trait Relations {

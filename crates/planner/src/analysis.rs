@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amphora_core::AmpId;
+use amphora_exec::write::Staged;
 use amphora_exec::{MeterExec, Plan, Reading, Readings};
 use parking_lot::Mutex;
 
@@ -25,6 +26,7 @@ pub(crate) struct Analysis {
     /// By number. Of a step's meters on one node, a later one is higher in the plan.
     meters: Vec<(StepNo, Metered)>,
     pub log: ReadingLog,
+    pub writes: BTreeMap<(StepNo, AmpId), Staged>,
 }
 
 #[derive(Default)]
@@ -51,13 +53,26 @@ impl Analysis {
                 (figures.given, figures.time) = (*reading, figures.time + reading.time);
             }
         }
-        let amount =
-            |Reading { rows, bytes, .. }| format!("{rows} row{} ({bytes} bytes)", if rows == 1 { "" } else { "s" });
+        let amount = |Reading { rows, bytes, .. }| format!("{} ({bytes} bytes)", row_count(rows));
         let line = |((_, amp), figures): ((bool, Option<AmpId>), Figures)| {
             let node = amp.map_or_else(|| "PE".to_owned(), |amp| format!("AMP {amp}"));
             let read = figures.read.map(|read| format!("read {}, ", amount(read))).unwrap_or_default();
-            format!("{node}: {read}gave {}, in {:.3} ms", amount(figures.given), figures.time.as_secs_f64() * 1000.0)
+            format!("{node}: {read}gave {}, in {}", amount(figures.given), milliseconds(figures.time))
         };
-        by_node.into_iter().map(line).collect()
+        let written =
+            self.writes.iter().filter(|((own, _), _)| *own == step).map(|((_, amp), Staged { rows, effort, .. })| {
+                let (inserted, deleted, time) =
+                    (row_count(rows.inserted), row_count(rows.deleted), milliseconds(effort.time));
+                format!("AMP {amp}: inserted {inserted} and deleted {deleted} ({} bytes), in {time}", effort.bytes)
+            });
+        by_node.into_iter().map(line).chain(written).collect()
     }
+}
+
+fn row_count(rows: u64) -> String {
+    format!("{rows} row{}", if rows == 1 { "" } else { "s" })
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:.3} ms", time.as_secs_f64() * 1000.0)
 }

@@ -1,10 +1,11 @@
 //! The numbered steps of EXPLAIN, which placement writes down as it decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
-use amphora_core::SqlType;
+use amphora_core::{AmpId, SqlType};
 use amphora_exec::Plan;
+use amphora_exec::write::Staged;
 use amphora_functions::partition::as_partition_column;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,10 +24,12 @@ const STEP_KEY: &str = "amphora.step";
 #[derive(Default)]
 pub struct Steps {
     written: Option<Vec<String>>,
+    /// Sentences about the whole statement, which follow the steps.
+    remarks: BTreeSet<String>,
     analysis: Option<Analysis>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepNo(usize);
 
 impl Display for StepNo {
@@ -37,7 +40,7 @@ impl Display for StepNo {
 
 impl Steps {
     pub fn recording() -> Self {
-        Self { written: Some(Vec::new()), analysis: None }
+        Self { written: Some(Vec::new()), ..Self::default() }
     }
 
     /// For a statement that also runs.
@@ -59,6 +62,16 @@ impl Steps {
             Some(analysis) => analysis.meter(plan, step, metered),
             None => plan,
         }
+    }
+
+    pub fn note_write(&mut self, step: StepNo, staged: &[(AmpId, Staged)]) {
+        if let Some(analysis) = &mut self.analysis {
+            analysis.writes.extend(staged.iter().map(|(amp, staged)| ((step, *amp), staged.clone())));
+        }
+    }
+
+    pub(crate) fn remark(&mut self, sentence: String) {
+        self.remarks.insert(sentence);
     }
 
     pub fn is_recording(&self) -> bool {
@@ -99,6 +112,7 @@ impl Steps {
             let figures = self.analysis.iter().flat_map(|analysis| analysis.lines(StepNo(number)));
             lines.extend(figures.map(|figures| format!("      {figures}")));
         }
+        lines.extend(self.remarks.into_iter().map(|remark| format!("    {remark}")));
         lines
     }
 }

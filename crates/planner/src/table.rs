@@ -153,7 +153,7 @@ impl TableProvider for StoredTable {
 }
 
 pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    crate::optimize_with(plan, &[], state)
+    crate::optimize_with(plan, &[], state, &mut crate::Steps::default())
 }
 
 pub(crate) fn facts(provider: &dyn TableProvider) -> TableFacts {

@@ -17,6 +17,7 @@ mod commands;
 mod conformance;
 mod control;
 mod distribution;
+mod explain;
 mod faults;
 mod harness;
 mod hive;

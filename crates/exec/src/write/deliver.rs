@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use amphora_core::commit::RowCounts;
 use amphora_core::{AmpId, Error, Result};
 use amphora_proto::bynet::Frame;
 use futures::{Stream, StreamExt, stream};
@@ -58,12 +57,12 @@ impl Delivery {
     }
 
     /// What each AMP has staged for the statement.
-    pub async fn finish(mut self) -> Result<BTreeMap<AmpId, RowCounts>> {
+    pub async fn finish(mut self) -> Result<BTreeMap<AmpId, Staged>> {
         for call in self.calls.values_mut() {
             call.send(None).await?;
         }
         let replies = self.calls.iter_mut().map(|(amp, call)| async move {
-            Ok::<_, Error>((*amp, (&mut call.reply).await.map_err(Error::internal)??.rows))
+            Ok::<_, Error>((*amp, (&mut call.reply).await.map_err(Error::internal)??))
         });
         Ok(futures::future::try_join_all(replies).await?.into_iter().collect())
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use amphora_core::commit::{RowCounts, Vote, stale_epoch};
 use amphora_core::{BucketMap, Code, Epoch, Error, Layout, Result, StatementNo, TxnId, UniquenessRange};
@@ -22,6 +23,7 @@ use tokio::sync::SetOnce;
 use super::{Repeats, WritePlan};
 use crate::blocking;
 use crate::bynet::{Packet, Peer, message_of};
+use crate::spool::size_bytes;
 
 const UNIQUENESS_COLUMN: usize = 2;
 
@@ -59,11 +61,21 @@ pub struct Change {
     pub rows: Packet,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Staged {
     pub rows: RowCounts,
+    /// Not measured if the header asked to prepare.
+    pub effort: Effort,
     /// If the header asked to prepare.
     pub vote: Option<Vote>,
+}
+
+/// What staging a statement's changes cost one AMP, for EXPLAIN ANALYZE.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Effort {
+    /// Of the changes in memory.
+    pub bytes: u64,
+    pub time: Duration,
 }
 
 impl WriteHeader {
@@ -108,7 +120,8 @@ struct Staging {
     header: WriteHeader,
     writers: Mutex<BTreeMap<Option<usize>, (Writer, Deleted)>>,
     ended_senders: AtomicUsize,
-    outcome: SetOnce<Result<RowCounts>>,
+    effort: Mutex<Effort>,
+    outcome: SetOnce<Result<Staged>>,
 }
 
 impl Intake {
@@ -148,17 +161,18 @@ impl Intake {
         }
         if staging.ended_senders.fetch_add(1, Ordering::AcqRel) + 1 == staging.header.senders {
             let writers = std::mem::take(&mut *staging.writers.lock());
+            let effort = *staging.effort.lock();
             let outcome = blocking(move || {
-                let mut rows = RowCounts::default();
+                let (mut rows, start) = (RowCounts::default(), Instant::now());
                 for (writer, _) in writers.into_values() {
                     rows += writer.finish()?;
                 }
-                Ok(rows)
+                Ok(Staged { rows, effort: Effort { time: effort.time + start.elapsed(), ..effort }, vote: None })
             })
             .await;
             staging.outcome.set(outcome).map_err(|_| Error::internal("a write ended twice"))?;
         }
-        Ok(Staged { rows: staging.outcome.wait().await.clone()?, vote: None })
+        staging.outcome.wait().await.clone()
     }
 
     async fn write_and_prepare(&self, header: WriteHeader, changes: Vec<Change>) -> Result<Staged> {
@@ -172,7 +186,7 @@ impl Intake {
         let count = |batches: &[RecordBatch]| batches.iter().map(|batch| batch.num_rows() as u64).sum();
         let rows = RowCounts { inserted: count(&inserts), deleted: count(&deletes) };
         let vote = self.store.write_and_prepare(header.context(), header.layout, inserts, deletes).await?;
-        Ok(Staged { rows, vote: Some(vote) })
+        Ok(Staged { rows, effort: Effort::default(), vote: Some(vote) })
     }
 
     fn staging(&self, header: WriteHeader) -> Arc<Staging> {
@@ -180,8 +194,13 @@ impl Intake {
         statements.retain(|_, staging| staging.strong_count() > 0);
         let key = (header.txn, header.statement);
         statements.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let staging =
-                Staging { header, writers: Mutex::default(), ended_senders: 0.into(), outcome: SetOnce::new() };
+            let staging = Staging {
+                header,
+                writers: Mutex::default(),
+                ended_senders: 0.into(),
+                effort: Mutex::default(),
+                outcome: SetOnce::new(),
+            };
             let staging = Arc::new(staging);
             statements.insert(key, Arc::downgrade(&staging));
             staging
@@ -193,6 +212,7 @@ impl Staging {
     fn stage(&self, store: &Store, change: Change) -> Result<()> {
         let rows = change.rows.decode()?;
         let mut writers = self.writers.lock();
+        let (bytes, start) = (size_bytes(&rows), Instant::now());
         let (writer, deleted) = match writers.entry(change.index) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(slot) => {
@@ -203,9 +223,13 @@ impl Staging {
             }
         };
         match change.kind {
-            ChangeKind::Insert => writer.insert(rows),
-            ChangeKind::Delete => writer.delete(deleted.first_mentions(rows, &self.header)?),
+            ChangeKind::Insert => writer.insert(rows)?,
+            ChangeKind::Delete => writer.delete(deleted.first_mentions(rows, &self.header)?)?,
         }
+        let mut effort = self.effort.lock();
+        effort.bytes += bytes as u64;
+        effort.time += start.elapsed();
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ mod plan;
 mod route;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use amphora_core::commit::RowCounts;
 use amphora_core::{AmpId, Error, Result};
@@ -18,7 +19,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use futures::{StreamExt, TryStreamExt, stream};
 
 pub use deliver::{Delivery, deliver_at_once};
-pub use intake::{Change, ChangeKind, Intake, Staged, WriteHeader};
+pub use intake::{Change, ChangeKind, Effort, Intake, Staged, WriteHeader};
 pub use plan::{Constraint, Repeats, Shape, UniqueIndex, WritePlan};
 pub use route::{Routed, Router};
 
@@ -28,27 +29,32 @@ use crate::{Batches, Query};
 pub struct WriteReport {
     pub amp: AmpId,
     /// What all the routers together staged on it.
-    pub staged: RowCounts,
+    pub staged: Staged,
     /// The rows that its own router was given.
     pub routed: u64,
 }
 
 impl WriteReport {
     pub fn schema() -> SchemaRef {
-        let fields = ["amp", "inserted", "deleted", "routed"].map(|name| Field::new(name, DataType::UInt64, false));
+        let fields = ["amp", "inserted", "deleted", "bytes", "nanoseconds", "routed"]
+            .map(|name| Field::new(name, DataType::UInt64, false));
         Arc::new(Schema::new(fields.to_vec()))
     }
 
     pub fn from_batch(batch: &RecordBatch) -> impl Iterator<Item = Self> {
         (0..batch.num_rows()).map(|row| {
-            let [amp, inserted, deleted, routed] =
-                [0, 1, 2, 3].map(|column| batch.column(column).as_primitive::<UInt64Type>().value(row));
-            Self { amp: AmpId(amp as u16), staged: RowCounts { inserted, deleted }, routed }
+            let [amp, inserted, deleted, bytes, nanoseconds, routed] =
+                std::array::from_fn(|column| batch.column(column).as_primitive::<UInt64Type>().value(row));
+            let (rows, effort) =
+                (RowCounts { inserted, deleted }, Effort { bytes, time: Duration::from_nanos(nanoseconds) });
+            Self { amp: AmpId(amp as u16), staged: Staged { rows, effort, vote: None }, routed }
         })
     }
 
     fn into_batch(self) -> Result<RecordBatch> {
-        let values = [self.amp.0.into(), self.staged.inserted, self.staged.deleted, self.routed];
+        let Staged { rows, effort, .. } = self.staged;
+        let values =
+            [self.amp.0.into(), rows.inserted, rows.deleted, effort.bytes, effort.time.as_nanos() as u64, self.routed];
         let columns = values.map(|value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef);
         Ok(RecordBatch::try_new(Self::schema(), columns.to_vec())?)
     }

@@ -8,6 +8,7 @@ mod block;
 mod imply;
 mod roll_up;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -37,12 +38,25 @@ pub enum Holds {
     Count,
 }
 
+/// How near an index came to answering some part of a query, from the furthest to the nearest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    #[default]
+    OtherShape,
+    Volatile,
+    LacksRows,
+    LacksValues,
+    Covers,
+}
+
 pub struct JoinIndex {
     pub table: Arc<dyn TableProvider>,
     /// Inner joins and filters, which give the expression for each of the table's first columns.
     pub rows: LogicalPlan,
     /// If any is a total, the rows are grouped by the values. Then one is the count of 1, and each sum has its count.
     pub holds: Vec<Holds>,
+    /// Raised by the optimizer, for EXPLAIN.
+    pub fit: Cell<Fit>,
 }
 
 /// The join indexes that a query may use, and what only the planner knows about tables.
@@ -57,6 +71,8 @@ pub struct JoinIndexes<'a> {
 
 /// A join index, over columns of its own.
 struct Stored {
+    /// Its position among the query's indexes.
+    number: usize,
     table: Arc<dyn TableProvider>,
     scans: Vec<Scan>,
     conditions: Vec<Expr>,
@@ -98,14 +114,15 @@ impl Context<'_> {
         if indexes.is_empty() {
             return Ok(plan);
         }
-        let stored = indexes.iter().map(|index| self.stored(index, table_facts)).collect::<Result<Vec<_>>>()?;
+        let stored = (0..indexes.len()).map(|number| self.stored(number, table_facts)).collect::<Result<Vec<_>>>()?;
         let stored: Vec<Stored> = stored.into_iter().flatten().collect();
         let demand = Demand { columns: wanted.clone(), ..Demand::default() };
         let plan = Coverer { context: self, table_facts, stored: &stored }.plan(plan, &demand)?;
         Ok(prune(self.push_down(plan, Vec::new(), &[])?, wanted))
     }
 
-    fn stored(&mut self, index: &JoinIndex, table_facts: FactsOf) -> Result<Option<Stored>> {
+    fn stored(&mut self, number: usize, table_facts: FactsOf) -> Result<Option<Stored>> {
+        let index = &self.join_indexes.all[number];
         let mut raiser = Raiser::new(table_facts);
         raiser.columns = std::mem::take(&mut self.columns);
         let (plan, cols) = raiser.raise(&index.rows)?;
@@ -117,6 +134,7 @@ impl Context<'_> {
         let values = cols.iter().map(|col| equals.apply(block.inline(col.expr())));
         let columns = index.holds.iter().copied().zip(values).collect();
         Ok(scans.map(|scans| Stored {
+            number,
             table: index.table.clone(),
             scans,
             conditions: block.conditions,
@@ -136,6 +154,7 @@ impl<'c> Coverer<'c, '_> {
                 let mut ways = Vec::new();
                 for cover in self.covers(&block, true)? {
                     if let Some(rolled) = self.context.roll_up(aggregate, &block, &cover)? {
+                        self.reach(cover.stored, Fit::Covers);
                         ways.extend(self.cost(&block, &cover, &below).map(|cost| (cost, rolled)));
                     }
                 }
@@ -147,8 +166,10 @@ impl<'c> Coverer<'c, '_> {
                 let block = Block::of(&plan);
                 let mut ways = Vec::new();
                 for cover in self.covers(&block, false)? {
-                    let rejoined = cover.rejoin(&block, &demand.columns.intersection(plan.columns()));
-                    ways.extend(self.cost(&block, &cover, demand).zip(rejoined));
+                    if let Some(rejoined) = cover.rejoin(&block, &demand.columns.intersection(plan.columns())) {
+                        self.reach(cover.stored, Fit::Covers);
+                        ways.extend(self.cost(&block, &cover, demand).map(|cost| (cost, rejoined)));
+                    }
                 }
                 return match cheapest(ways) {
                     Some(rejoined) => self.plan(rejoined, demand),
@@ -172,17 +193,21 @@ impl<'c> Coverer<'c, '_> {
     fn covers(&mut self, block: &Block, of_totals: bool) -> Result<Vec<Cover<'c>>> {
         let mut covers = Vec::new();
         let values = block.definitions.iter().map(|(_, value)| value);
-        if block.conditions.iter().chain(values).any(expr::is_volatile) {
-            return Ok(covers);
-        }
+        let is_volatile = block.conditions.iter().chain(values).any(expr::is_volatile);
         for stored in self.stored.iter().filter(|stored| stored.has_totals() == of_totals) {
             for replaced in self.pairings(block, stored) {
-                if !of_totals || replaced.len() == block.inputs.len() {
+                if is_volatile {
+                    self.reach(stored, Fit::Volatile);
+                } else if !of_totals || replaced.len() == block.inputs.len() {
                     covers.extend(self.cover(block, stored, replaced)?);
                 }
             }
         }
         Ok(covers)
+    }
+
+    fn reach(&self, stored: &Stored, fit: Fit) {
+        self.context.join_indexes.all[stored.number].fit.update(|nearest| nearest.max(fit));
     }
 
     /// Each way to choose one of the block's inputs for each of the index's tables, which all differ.
@@ -207,11 +232,13 @@ impl<'c> Coverer<'c, '_> {
         let asked: Vec<Expr> = block.conditions.iter().map(|condition| rename(condition.clone(), &names)).collect();
         let known = self.context.facts(&asked, &stored.scans);
         if !stored.conditions.iter().all(|condition| known.imply(condition)) {
+            self.reach(stored, Fit::LacksRows);
             return Ok(None);
         }
         let applied = self.context.facts(&stored.conditions, &stored.scans);
         let left: Vec<Expr> = asked.into_iter().filter(|condition| !applied.imply(condition)).collect();
 
+        self.reach(stored, Fit::LacksValues);
         let (table, schema) = (stored.table.clone(), stored.table.schema());
         let column = |at| Ok((self.context.columns.add(schema.field(at).name(), schema.field(at))?, at));
         let scan = Scan {

@@ -5,11 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use amphora_core::commit::RowCounts;
 use amphora_core::{AmpId, Code, Error, Name, ROW_ID_COLUMNS, Result};
 use amphora_exec::Batches;
 use amphora_exec::write::{
-    Change, ChangeKind, Delivery, Repeats, Routed, Router, Shape, WriteHeader, WriteReport, deliver_at_once,
+    Change, ChangeKind, Delivery, Repeats, Routed, Router, Shape, Staged, WriteHeader, WriteReport, deliver_at_once,
 };
 use amphora_sql::{TableName, Upsert};
 use amphora_txn::{LockMode, LockTarget, Route};
@@ -29,7 +28,7 @@ use crate::watch::while_online;
 const SMALL_CHANGE_BYTES: usize = 1 << 20;
 
 /// What each AMP staged, and how many rows the statement's source gave.
-type Staged = (Vec<(AmpId, RowCounts)>, u64);
+type Delivered = (Vec<(AmpId, Staged)>, u64);
 
 impl Run {
     /// Gives the number of rows affected.
@@ -48,7 +47,8 @@ impl Run {
             source => (self.read(source, snapshot.clone()).await?, false),
         };
         let (staged, given) = self.stage(rows, are_reports, target, locks_rows).await?;
-        self.steps.add(|| describe_write(target, are_reports.then(|| "an all-AMPs".to_owned())));
+        let step = self.steps.add(|| describe_write(target, are_reports.then(|| "an all-AMPs".to_owned())));
+        self.steps.note_write(step, &staged);
         let written = self.work.end_statement(target, staged).await?;
         if is_indexed && target.write.shape != Shape::FillIndex {
             Box::pin(self.keep_join_indexes(&written)).await?;
@@ -104,11 +104,11 @@ impl Run {
         are_reports: bool,
         target: &Target,
         locks_rows: bool,
-    ) -> Result<Staged> {
+    ) -> Result<Delivered> {
         if are_reports { sum_reports(rows).await } else { self.write(rows, target, locks_rows).await }
     }
 
-    async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Staged> {
+    async fn write(&mut self, mut rows: Batches, target: &Target, locks_rows: bool) -> Result<Delivered> {
         let coordinator = &self.engine.coordinator;
         let router = Router::new(target.write.clone(), coordinator.uniqueness())
             .avoiding(|amp| coordinator.try_route(amp).is_err());
@@ -167,7 +167,7 @@ impl Run {
         Ok(())
     }
 
-    async fn write_at_once(&mut self, routed: Vec<Routed>, target: &Target) -> Result<Vec<(AmpId, RowCounts)>> {
+    async fn write_at_once(&mut self, routed: Vec<Routed>, target: &Target) -> Result<Vec<(AmpId, Staged)>> {
         let mut by_amp = BTreeMap::<AmpId, Vec<Change>>::new();
         routed.into_iter().for_each(|Routed { amp, change }| by_amp.entry(amp).or_default().push(change));
         let prepare = self.rules.commits
@@ -185,7 +185,7 @@ impl Run {
         }));
         let replies = replies.await?;
         self.work.vote = replies.first().and_then(|(_, staged)| staged.vote);
-        Ok(replies.into_iter().map(|(amp, staged)| (amp, staged.rows)).collect())
+        Ok(replies)
     }
 
     async fn open_delivery(&mut self, delivery: &mut Delivery, amp: AmpId, target: &Target) -> Result<Route> {
@@ -202,9 +202,9 @@ impl Run {
     }
 }
 
-async fn sum_reports(reports: Batches) -> Result<Staged> {
+async fn sum_reports(reports: Batches) -> Result<Delivered> {
     let reports: Vec<_> = reports.try_collect().await?;
     let reports: Vec<_> = reports.iter().flat_map(WriteReport::from_batch).collect();
     let given = reports.iter().map(|report| report.routed).sum();
-    Ok((reports.iter().map(|report| (report.amp, report.staged)).collect(), given))
+    Ok((reports.into_iter().map(|report| (report.amp, report.staged)).collect(), given))
 }

@@ -21,6 +21,7 @@ use amphora_catalog::Catalog;
 use amphora_core::commit::{RowCounts, Vote};
 use amphora_core::{AmpId, Code, Error, Result, StorageId};
 use amphora_exec::Batches;
+use amphora_exec::write::Staged;
 use amphora_logical::{Parameter, Parameters};
 use amphora_planner::{Planner, Steps};
 use amphora_sql::{Isolation, Parsed, Statement};
@@ -70,7 +71,8 @@ impl Work {
     }
 
     /// Has the AMPs confirm what a statement staged in one table, and says what that was.
-    pub async fn end_statement(&mut self, target: &Target, staged: Vec<(AmpId, RowCounts)>) -> Result<Written> {
+    pub async fn end_statement(&mut self, target: &Target, staged: Vec<(AmpId, Staged)>) -> Result<Written> {
+        let staged: Vec<_> = staged.into_iter().map(|(amp, staged)| (amp, staged.rows)).collect();
         let (write, statement, mut total) = (&target.write, self.txn.begin_statement(), RowCounts::default());
         staged.iter().for_each(|(_, rows)| total += *rows);
         // Each row has exactly one entry in each unique index.

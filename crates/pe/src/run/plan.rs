@@ -151,7 +151,9 @@ impl Run {
             self.supply_statistics(&relations.tables, snapshot).await;
         }
         let state = &self.planning.state;
-        let indexed = (!indexes.is_empty()).then(|| optimize_with(bound.clone(), &indexes, state)).transpose()?;
+        let indexed = (!indexes.is_empty())
+            .then(|| optimize_with(bound.clone(), &indexes, state, &mut self.steps))
+            .transpose()?;
         // A statement locks the tables that it names, whatever it reads in their place.
         let plan = optimize(bound, state)?;
         let (accesses, plan) = (accesses(&plan)?, indexed.unwrap_or(plan));

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use amphora_catalog::Catalog;
 use amphora_core::{Code, Error, Result, TableDef};
-use amphora_logical::{JoinIndex, JoinIndexes};
+use amphora_logical::{Fit, JoinIndex, JoinIndexes};
 use amphora_sql::TableName;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
@@ -20,7 +20,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::partition::{Constants, Eliminator};
 use crate::path::{Way, best_search, whole_key};
-use crate::{Planner, StoredTable, index_table};
+use crate::{Planner, Steps, StoredTable, accesses, index_table};
 
 impl Planner<'_> {
     pub fn join_index(&self, name: &TableName) -> Result<Arc<TableDef>> {
@@ -44,7 +44,7 @@ impl Planner<'_> {
             let holds = definition.columns.iter().map(|column| column.holds).collect();
             let table = Arc::new(StoredTable::new(index.clone(), false));
             tables.push(table.clone());
-            Ok(JoinIndex { table, rows: definition.values()?, holds })
+            Ok(JoinIndex { table, rows: definition.values()?, holds, fit: Default::default() })
         };
         indexes.into_iter().map(offer).collect()
     }
@@ -62,10 +62,35 @@ impl Planner<'_> {
     }
 }
 
-/// As [`crate::optimize`], but reads these indexes where that helps.
-pub fn optimize_with(plan: LogicalPlan, all: &[JoinIndex], state: &SessionState) -> Result<LogicalPlan> {
+/// As [`crate::optimize`], but reads these indexes where that helps, and says why it passes over the others.
+pub fn optimize_with(
+    plan: LogicalPlan,
+    all: &[JoinIndex],
+    state: &SessionState,
+    steps: &mut Steps,
+) -> Result<LogicalPlan> {
     let indexes = JoinIndexes { all, is_same_table, share_read };
-    amphora_logical::optimize(plan, &crate::table::facts, indexes, state)
+    let plan = amphora_logical::optimize(plan, &crate::table::facts, indexes, state)?;
+    if steps.is_recording() {
+        let read = accesses(&plan)?;
+        for index in all {
+            let stored = index.table.downcast_ref::<StoredTable>().map(|table| &table.def);
+            if let Some(def) = stored.filter(|def| read.iter().all(|access| access.table.id != def.id)) {
+                steps.remark(format!("Join index {} is not used, because {}.", def.name, why_unused(index.fit.get())));
+            }
+        }
+    }
+    Ok(plan)
+}
+
+fn why_unused(fit: Fit) -> &'static str {
+    match fit {
+        Fit::OtherShape => "the query does not join or group its tables as it does",
+        Fit::Volatile => "the query calls a function such as random()",
+        Fit::LacksRows => "the query's conditions do not imply its own",
+        Fit::LacksValues => "it lacks a column or a total that the query needs",
+        Fit::Covers => "it is not expected to save work",
+    }
 }
 
 /// The rows that a statement changes are found in their table, since only that has their ids, or their places.
